@@ -1,0 +1,31 @@
+"""Value-aware model learning, planning and return distributions."""
+
+from importlib import import_module
+from typing import Any
+
+# Resolved on first use, so that `vaml --help` does not wait for torch.
+_HOMES = {
+    "Agent": "vaml.agent",
+    "Codec": "vaml.spaces",
+    "ModelEnv": "vaml.envs",
+    "ModelVectorEnv": "vaml.envs",
+    "Transitions": "vaml.data",
+    "VamlError": "vaml.errors",
+    "World": "vaml.models",
+    "load_agent": "vaml.agent",
+    "load_returns": "vaml.maxent",
+    "load_world": "vaml.models",
+    "read_episodes": "vaml.data",
+    "register": "vaml.registry",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vaml' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,65 @@
+"""Batches for the losses that need more than one step and one next state."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vaml.data.transitions import Transitions
+from vaml.distributions import Finite
+from vaml.errors import VamlError
+from vaml.spaces import Codec
+
+
+class Windows(NamedTuple):
+    """H consecutive steps from each of B states."""
+
+    states: Tensor  # [B, D]
+    actions: Tensor  # [H, B, A]
+    next_states: Tensor  # [H, B, D]
+    valid: Tensor  # [H, B]: still the first step's episode, and not terminal
+
+    @staticmethod
+    def at(data: Transitions, rows: Tensor, horizon: int) -> "Windows":
+        steps = rows + torch.arange(horizon, device=rows.device)[:, None]
+        window = data.take(steps.clamp(max=data.rows - 1))
+        ends = (window.terminated | window.truncated).long()
+        valid = (ends.cumsum(0) == ends) & ~window.terminated & (steps < data.rows)
+        return Windows(window.states[0], window.actions, window.next_states, valid)
+
+
+class Outcomes(NamedTuple):
+    """Pairs of state and action whose next-state law is known, or was drawn repeatedly."""
+
+    states: Tensor  # [B, D]
+    actions: Tensor  # [B, A]
+    law: Finite  # batch shape [B]
+    draws: Tensor  # [B]: the draws behind each law; infinite where it is known
+
+    @staticmethod
+    def repeated(data: Transitions, codec: Codec) -> "Outcomes":
+        """The empirical laws of the pairs that `data` continues from at least twice."""
+        if not codec.finite:
+            raise VamlError(
+                "Repeated next-state draws need finite observations, since no continuous state "
+                "comes up twice. Use loss=vaml, which is right on single draws."
+            )
+        data = data.take(~data.terminated)
+        pairs, pair_of, draws = torch.cat([data.states, data.actions], -1).unique(
+            dim=0, return_inverse=True, return_counts=True
+        )
+        counts = pairs.new_zeros(len(pairs), codec.count)
+        counts.index_put_((pair_of, codec.index(data.next_states)), counts.new_ones(()), True)
+        kept = draws > 1
+        if not kept.any():
+            raise VamlError(
+                "No state and action comes up twice in this data, so it has no repeated "
+                "next-state draws. Collect more, or use loss=vaml, which is right on single draws."
+            )
+        states, actions = pairs[kept].tensor_split([codec.size], -1)
+        law = Finite(counts[kept].log(), codec, codec.enumerate().to(pairs))
+        return Outcomes(states, actions, law, draws[kept].to(pairs))
+
+    def take(self, rows: Tensor) -> "Outcomes":
+        law = Finite(self.law.logits[rows], self.law.codec, self.law.states)
+        return Outcomes(self.states[rows], self.actions[rows], law, self.draws[rows])

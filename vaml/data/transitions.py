@@ -1,0 +1,70 @@
+"""Encoded experience, as models and losses see it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import TensorDataset
+
+
+class Transitions(NamedTuple):
+    """Steps in the order they happened. States and actions are rows of a `Codec`."""
+
+    states: Tensor  # [N, D]
+    actions: Tensor  # [N, A]
+    rewards: Tensor  # [N]
+    next_states: Tensor  # [N, D]
+    terminated: Tensor  # [N], bool
+    truncated: Tensor  # [N], bool
+
+    @property
+    def rows(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def ends(self) -> Tensor:
+        """Whether each row is its episode's last."""
+        ends = self.terminated | self.truncated
+        ends[-1:] = True
+        return ends
+
+    @property
+    def starts(self) -> Tensor:
+        """Whether each row is its episode's first."""
+        return self.ends.roll(1)
+
+    @property
+    def episodes(self) -> Tensor:
+        """The episode that each row belongs to, counted from 0."""
+        return self.starts.cumsum(0) - 1
+
+    def take(self, rows: Tensor | slice) -> "Transitions":
+        return Transitions(*(column[rows] for column in self))
+
+    def to(self, device: torch.device | str) -> "Transitions":
+        return Transitions(*(column.to(device) for column in self))
+
+    def dataset(self) -> TensorDataset:
+        """The rows for a `DataLoader`; `Transitions(*batch)` names a batch's columns again."""
+        return TensorDataset(*self)
+
+    def split(self, share: float) -> tuple["Transitions", "Transitions"]:
+        """Training rows, and about `share` of the episodes, evenly spaced, held out.
+
+        A single episode gives up its last rows instead.
+        """
+        episodes = self.episodes
+        count = int(episodes[-1]) + 1
+        if count == 1:
+            cut = self.rows - max(1, round(share * self.rows))
+            return self.take(slice(cut)), self.take(slice(cut, None))
+        chosen = torch.linspace(count - 1, 1, max(1, round(share * count))).round()
+        held = torch.isin(episodes, chosen.to(episodes))
+        return self.take(~held), self.take(held)
+
+    @staticmethod
+    def concatenate(parts: Iterable["Transitions"]) -> "Transitions":
+        """Join runs of episodes. One that stops without an end flag becomes truncated."""
+        closed = (p._replace(truncated=p.truncated | p.ends & ~p.terminated) for p in parts)
+        return Transitions(*(torch.cat(columns) for columns in zip(*closed, strict=True)))

@@ -1,0 +1,26 @@
+"""The one error that bad input raises."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class VamlError(ValueError):
+    """Input that cannot work. The message names the cause and the remedy."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise VamlError(f"{module} is not installed. {install_hint(extra)}") from error
+
+
+def install_hint(extra: str) -> str:
+    return f'In your clone of vaml, run: pip install ".[{extra}]"'
+
+
+def check_positive(**options: float) -> None:
+    for name, value in options.items():
+        if not value > 0:
+            raise VamlError(f"{name} must be positive, not {value!r}.")
