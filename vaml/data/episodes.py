@@ -1,0 +1,183 @@
+"""Logged experience, in the environment's own terms."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+
+from vaml.data import arrays
+from vaml.data.arrays import Batch
+from vaml.data.layout import conform, infer_space
+from vaml.data.npz import write_npz
+from vaml.data.transitions import Transitions
+from vaml.errors import VamlError
+from vaml.spaces import Codec
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """N steps, with episodes contiguous and in order. Each episode's last row has an end flag."""
+
+    observations: Batch  # [N] int64 if discrete, else [N, ...]; a dict or tuple for such spaces
+    actions: Batch | None  # Likewise; return estimation needs none.
+    rewards: np.ndarray  # [N] float64
+    next_observations: Batch  # Repeats the observation where `has_next` is false.
+    terminated: np.ndarray  # [N] bool
+    truncated: np.ndarray  # [N] bool; also set where the data just stops.
+    has_next: np.ndarray = None  # type: ignore[assignment]  # [N] bool; by default all true
+    labels: tuple[str, ...] | None = None  # The names of text states, which observations index.
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    time_limit: int | None = None
+    action_labels: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        steps = {name: arrays.map_arrays(np.asarray, batch) for name, batch in self._steps.items()}
+        arrays.check_rows(steps)
+        steps["rewards"] = arrays.as_scalars("rewards", steps["rewards"]).astype(np.float64)
+        if self.has_next is None:
+            steps["has_next"] = np.ones(len(steps["rewards"]), bool)
+        for name in ("terminated", "truncated", "has_next"):
+            steps[name] = arrays.as_flags(name, steps[name])
+        steps["truncated"][-1] |= ~steps["terminated"][-1]
+
+        steps["actions"] = _standardise(steps["actions"], self.action_space)
+        now = _standardise(steps["observations"], self.observation_space)
+        then = _standardise(steps["next_observations"], self.observation_space)
+        shapes = [arrays.map_arrays(np.shape, batch) for batch in (now, then)]
+        if shapes[0] != shapes[1]:
+            raise VamlError(
+                f"'observations' has shape {shapes[0]} and 'next_observations' {shapes[1]}. "
+                "Log both the same way."
+            )
+        steps["observations"] = now
+        steps["next_observations"] = arrays.where(steps["has_next"], then, now)
+        arrays.check_finite(steps)
+        for name, batch in steps.items():
+            object.__setattr__(self, name, batch)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Whether each row is its episode's last, `[N]`."""
+        return self.terminated | self.truncated
+
+    def returns(self) -> np.ndarray:
+        """The undiscounted return of each episode."""
+        return np.add.reduceat(self.rewards, np.flatnonzero(np.roll(self.ends, 1)))
+
+    def spaces(self) -> tuple[Space, Space | None]:
+        """The observation and action spaces: as recorded, or else inferred from the data."""
+        observation_space, action_space = self.observation_space, self.action_space
+        if observation_space is None and self.labels:
+            observation_space = spaces.Discrete(len(self.labels))
+        elif observation_space is None:
+            observation_space = infer_space(
+                self.observations, self.next_observations, bounded=False
+            )
+        if action_space is None and self.actions is not None:
+            action_space = infer_space(self.actions, bounded=True)
+        return observation_space, action_space
+
+    def transitions(self, observation_codec: Codec, action_codec: Codec) -> Transitions:
+        """The steps that a model can learn from, encoded.
+
+        A terminal step needs no successor. Any other step without one is dropped, and the step
+        before it ends the episode as truncated.
+        """
+        if self.actions is None:
+            raise VamlError(
+                "A model needs actions, and this data has none. Add an 'action' column to a "
+                "table, or an 'actions' array to an NPZ or HDF5 file."
+            )
+        kept = self.has_next | self.terminated
+        if not kept.any():
+            raise VamlError("No step in this data has a next state. Log the next states too.")
+        truncated = self.truncated | (np.roll(~kept, -1) & ~self.terminated)
+        transitions = Transitions(
+            _encode("observations", self.observations, observation_codec),
+            _encode("actions", self.actions, action_codec),
+            torch.from_numpy(self.rewards.astype(np.float32)),
+            _encode("next_observations", self.next_observations, observation_codec),
+            torch.tensor(self.terminated),
+            torch.tensor(truncated),
+        )
+        return transitions if kept.all() else transitions.take(torch.from_numpy(kept))
+
+    @classmethod
+    def from_transitions(
+        cls, transitions: Transitions, observation_codec: Codec, action_codec: Codec
+    ) -> Self:
+        return cls(
+            observation_codec.decode(transitions.states),
+            action_codec.decode(transitions.actions),
+            transitions.rewards.numpy(force=True),
+            observation_codec.decode(transitions.next_states),
+            transitions.terminated.numpy(force=True),
+            transitions.truncated.numpy(force=True),
+            observation_space=observation_codec.space,
+            action_space=action_codec.space,
+        )
+
+    def linked(self) -> Self:
+        """These steps, checked against the rows that follow them.
+
+        A missing successor is taken from the episode's next row. Where a logged successor is not
+        the next row's observation, the log has skipped or reset, so the episode is truncated.
+        """
+        following = arrays.map_arrays(lambda array: np.roll(array, -1, 0), self.observations)
+        successors = arrays.where(self.has_next | self.ends, self.next_observations, following)
+        jumps = np.zeros(len(self), bool)
+        for _, same in arrays.named_arrays(arrays.map_arrays(_same_rows, successors, following)):
+            jumps |= ~same
+        return replace(
+            self,
+            next_observations=successors,
+            has_next=self.has_next | ~self.ends,
+            truncated=self.truncated | (jumps & ~self.ends),
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write an NPZ file that `read_episodes` reads back whole."""
+        details = {name: value for name, value in vars(self).items() if name not in self._steps}
+        write_npz(path, self._steps, details)
+
+    @property
+    def _steps(self) -> dict[str, Batch]:
+        names = "observations actions rewards next_observations terminated truncated has_next"
+        return {name: getattr(self, name) for name in names.split()}
+
+
+def _standardise(batch: Batch, space: Space | None) -> Batch:
+    """Single integers become int64 `[N]`, and single reals `[N, 1]` unless a space says more."""
+
+    def standardise(array: np.ndarray) -> np.ndarray:
+        if array.ndim == 1 and array.dtype.kind != "f":
+            return array.astype(np.int64, copy=False)
+        return array[:, None] if array.ndim == 1 and space is None else array
+
+    if space is not None and batch is not None:
+        batch = conform(batch, space)
+    return arrays.map_arrays(standardise, batch)
+
+
+def _encode(name: str, batch: Batch, codec: Codec) -> torch.Tensor:
+    try:
+        return codec.encode(conform(batch, codec.space))
+    except VamlError as error:
+        raise VamlError(
+            f"'{name}' does not fit the space. {error} Use data from the same environment."
+        ) from error
+
+
+def _same_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    same = (first == second).reshape(len(first), -1).all(1)
+    if first.dtype.kind == "f":  # One may have been rounded, to float32 or to a few decimals.
+        close = np.isclose(first[~same], second[~same], rtol=1e-5, atol=1e-6)
+        same[~same] = close.all(tuple(range(1, first.ndim)))
+    return same

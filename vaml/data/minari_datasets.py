@@ -1,0 +1,90 @@
+"""Episodes from a Minari dataset on this computer."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vaml.data import arrays
+from vaml.data.episodes import Episodes
+from vaml.data.hdf5 import check_hdf5, hdf5_keys
+from vaml.errors import VamlError, require
+from vaml.spaces import Codec
+
+
+def read_minari(folder: Path) -> Episodes:
+    """`folder` is a dataset's own, or the `data` folder inside it."""
+    folder = folder if (folder / "metadata.json").is_file() else folder / "data"
+    if not (folder / "metadata.json").is_file():
+        raise VamlError("This folder holds no Minari dataset. Name a data file instead.")
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    storage = _open_storage(folder, metadata)
+    logs = list(storage.get_episodes(range(metadata["total_episodes"])))
+    parts = [_steps(log) for log in logs if len(log["rewards"])]
+    found = sum(len(part["rewards"]) for part in parts)
+    if not parts or found != metadata["total_steps"]:
+        raise VamlError(
+            f"It declares {metadata['total_steps']} steps and holds {found}. Write it again, "
+            "with one observation more than actions in every episode."
+        )
+    if short := [log["id"] for log in logs if _length(log["observations"]) == len(log["rewards"])]:
+        warnings.warn(
+            f"{len(short)} episodes lack their last observation, first episode {short[0]}. "
+            "Their last steps count towards returns, but teach a model no next state.",
+            stacklevel=2,
+        )
+    return Episodes(
+        **arrays.concatenate(parts),
+        observation_space=storage.observation_space,
+        action_space=storage.action_space,
+        time_limit=json.loads(metadata.get("env_spec") or "{}").get("max_episode_steps"),
+    )
+
+
+def _open_storage(folder: Path, metadata: dict[str, Any]) -> Any:
+    # Without both spaces, Minari makes the environment, importing whatever module the file names.
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise VamlError(
+            "Its metadata.json lacks the spaces, and finding them would run code that it names. "
+            "Add 'observation_space' and 'action_space' to it, as written by "
+            "minari.serialization.serialize_space."
+        )
+    arrays.check_size(metadata["total_steps"], 0)
+    require("PIL", "minari")
+    if metadata["data_format"] == "hdf5":
+        check_hdf5(folder / "main_data.hdf5", hdf5_keys(folder / "main_data.hdf5"))
+    else:
+        require("pyarrow", "data")
+    storage = require("minari.dataset.minari_storage", "minari").MinariStorage.read(folder)
+    width = Codec(storage.observation_space).size + Codec(storage.action_space).size
+    arrays.check_size(0, metadata["total_steps"] * width)  # Images are stored compressed.
+    return storage
+
+
+def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
+    """One episode's T + 1 observations, or only T, as T steps."""
+    count, seen = len(log["rewards"]), _length(log["observations"])
+    lengths = {key: _length(log[key]) for key in ("actions", "terminations", "truncations")}
+    if seen - count not in (0, 1) or set(lengths.values()) != {count}:
+        raise VamlError(
+            f"Episode {log['id']} has {count} rewards, {seen} observations and {lengths}. "
+            "Give it one of each per step, and the last observation."
+        )
+    successors = np.arange(1, count + 1)
+    truncated = np.array(log["truncations"], bool)
+    truncated[-1] |= not log["terminations"][-1]
+    return {
+        "observations": arrays.take(log["observations"], slice(count)),
+        "actions": log["actions"],
+        "rewards": log["rewards"],
+        "next_observations": arrays.take(log["observations"], successors.clip(max=seen - 1)),
+        "terminated": log["terminations"],
+        "truncated": truncated,
+        "has_next": successors < seen,
+    }
+
+
+def _length(batch: arrays.Batch) -> int:
+    return min(len(array) for _, array in arrays.named_arrays(batch))
