@@ -38,11 +38,17 @@ def draw(distribution: Distribution, noise: Tensor) -> Tensor:
     return coordinates.icdf(torch.special.ndtr(noise).clamp(1e-7, 1 - 1e-7))
 
 
-def typical(distribution: Distribution) -> Tensor:
-    """The mean of continuous coordinates and the mode of discrete ones, `[..., D]`."""
+def typical(distribution: Distribution, over_members: bool = False) -> Tensor:
+    """The mean of continuous coordinates and the mode of discrete ones, `[..., D]`.
+
+    `over_members` takes those of the mixture along the first batch axis.
+    """
     if isinstance(distribution, Product):
-        return torch.cat([typical(part) for part in distribution.parts], -1)
-    return distribution.mode if isinstance(distribution, Finite) else distribution.mean
+        return torch.cat([typical(part, over_members) for part in distribution.parts], -1)
+    if isinstance(distribution, Finite):
+        probs = distribution.probs.mean(0) if over_members else distribution.probs
+        return distribution.states[probs.argmax(-1)]
+    return distribution.mean.mean(0) if over_members else distribution.mean
 
 
 class _States(Distribution):
@@ -68,10 +74,6 @@ class Finite(_States):
     @property
     def mean(self) -> Tensor:
         return self.probs @ self.states.to(self.probs)
-
-    @property
-    def mode(self) -> Tensor:
-        return self.states[self.logits.argmax(-1)]
 
     def log_prob(self, value: Tensor) -> Tensor:
         return _pick(self.logits.log_softmax(-1), self.codec.index(value))

@@ -1,6 +1,7 @@
 """The one error that bad input raises."""
 
 from importlib import import_module
+from numbers import Real
 from types import ModuleType
 
 
@@ -22,5 +23,10 @@ def install_hint(extra: str) -> str:
 
 def check_positive(**options: float) -> None:
     for name, value in options.items():
-        if not value > 0:
-            raise VamlError(f"{name} must be positive, not {value!r}.")
+        if not (isinstance(value, Real) and value > 0):
+            raise VamlError(f"{name} must be a positive number, not {value!r}.")
+
+
+def check_discount(gamma: float) -> None:
+    if not 0 <= gamma < 1:
+        raise VamlError(f"gamma must be in [0, 1), not {gamma}.")

@@ -59,6 +59,15 @@ class Codec:
         """The number of combinations of the discrete parts."""
         return math.prod(self.categories)
 
+    def bounds(self) -> Tensor:
+        """The least and the greatest row, `[2, size]`."""
+        counts = np.array(self.categories, np.float32)
+        return torch.from_numpy(np.stack([np.r_[self.low, 0 * counts], np.r_[self.high, counts - 1]]))
+
+    def copy_space(self) -> Space:
+        """The space again, with a random generator of its own."""
+        return build_space(describe_space(self.space))
+
     def encode(self, batch: Any) -> Tensor:
         """A batch of N elements as `[N, size]`."""
         parts = [self._encode_leaf(leaf, batch) for leaf in self._leaves]

@@ -37,8 +37,8 @@ class Outcomes(NamedTuple):
     draws: Tensor  # [B]: the draws behind each law; infinite where it is known
 
     @staticmethod
-    def repeated(data: Transitions, codec: Codec) -> "Outcomes":
-        """The empirical laws of the pairs that `data` continues from at least twice."""
+    def repeated(data: Transitions, codec: Codec, least: int = 2) -> "Outcomes":
+        """The empirical laws of the pairs that `data` continues from `least` times or more."""
         if not codec.finite:
             raise VamlError(
                 "Repeated next-state draws need finite observations, since no continuous state "
@@ -50,10 +50,10 @@ class Outcomes(NamedTuple):
         )
         counts = pairs.new_zeros(len(pairs), codec.count)
         counts.index_put_((pair_of, codec.index(data.next_states)), counts.new_ones(()), True)
-        kept = draws > 1
+        kept = draws >= least
         if not kept.any():
             raise VamlError(
-                "No state and action comes up twice in this data, so it has no repeated "
+                f"No state and action comes up {least} times in this data, so it lacks repeated "
                 "next-state draws. Collect more, or use loss=vaml, which is right on single draws."
             )
         states, actions = pairs[kept].tensor_split([codec.size], -1)

@@ -1,0 +1,3 @@
+name: fourier
+size: 128
+frequency: 1.5

@@ -1,0 +1,3 @@
+# The cells that `vaml returns` found.
+name: learned
+run: ???

@@ -1,0 +1,2 @@
+# The planner's own features, beside its value.
+name: planner

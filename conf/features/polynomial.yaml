@@ -1,0 +1,2 @@
+name: polynomial
+degree: 2

@@ -1,0 +1,3 @@
+name: rbf
+size: 128
+length: 0.5

@@ -1,0 +1,3 @@
+mle:
+  name: likelihood
+  weight: 1.0

@@ -1,0 +1,5 @@
+outside:
+  name: outside
+  reads: features
+  draws: 2
+  weight: 1.0

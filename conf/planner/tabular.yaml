@@ -1,0 +1,3 @@
+name: tabular
+gamma: 0.99
+optimism: 1.0

@@ -1,0 +1,49 @@
+defaults:
+  - hydra_defaults
+  - _self_
+  - env: default
+  - model: auto
+  - loss: vaml
+  - features: planner
+  - planner: auto
+  - trainer: default
+  - experiment: null
+
+steps: null  # Real steps in all: 2,000, or none if there is data.
+data: null  # A file of episodes, or a Minari dataset.
+columns: null  # {our name: the file's name}
+seed: 0
+out: ${oc.env:VAML_OUT,runs/latest}  # The command sets this to a new folder under runs/.
+resume: false
+threads: 1
+
+reward: null  # module:function, for a known r(states, actions, next_states).
+critic: null  # module:function, to drive the value-aware losses in place of the planner's value.
+plugins: []  # Modules that register models, losses, features or planners.
+
+heads:
+  width: 64
+  sparsity: 0.3
+
+loop:
+  round_steps: 200
+  updates: 800
+  rounds: 10  # Offline only.
+  batch_size: 128
+  learning_rate: 0.003
+
+evaluation:
+  episodes: 100
+  curve_episodes: 10
+
+hydra:
+  help:
+    template: |
+      usage: vaml train [-m] [group=choice ...] [option=value ...]
+
+      Groups and their choices:
+
+      $APP_CONFIG_GROUPS
+      Options, with their defaults:
+
+      $CONFIG

@@ -1,0 +1,5 @@
+# Offline training on several processes.
+defaults: [default, _self_]
+
+devices: 2
+strategy: ddp

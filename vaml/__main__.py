@@ -1,0 +1,3 @@
+from vaml.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `vaml` command, which builds objects from Hydra configs."""

@@ -1,0 +1,95 @@
+"""Choosing the command, composing its config, and reporting errors briefly."""
+
+import os
+import secrets
+import signal
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from vaml.errors import VamlError, install_hint
+
+COMMANDS = {
+    "train": "learn a model and plan in it, from an environment or from data",
+    "evaluate": "play a saved agent, and diagnose its model",
+    "returns": "estimate the distribution of returns from each state",
+    "report": "compare runs in a table and a plot",
+}
+USAGE = "\n".join(
+    [
+        "usage: vaml COMMAND [option=value ...]\n",
+        *(f"  {name:<9} {purpose}" for name, purpose in COMMANDS.items()),
+        "\nexample: vaml train env.id=Pendulum-v1 env.distractors=30 loss=vaml steps=2000",
+        "`vaml COMMAND --help` lists a command's options.",
+    ]
+)
+
+
+def main() -> None:
+    argv = sys.argv[:]
+    command = argv[1] if len(argv) > 1 else "--help"
+    if command in ("-h", "--help"):
+        return print(USAGE)
+    if command not in COMMANDS:
+        sys.exit(f"vaml: there is no command {command!r}.\n\n{USAGE}")
+
+    import hydra
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
+    if "LOCAL_RANK" not in os.environ or "VAML_OUT" not in os.environ:
+        # The default of `out`. A launcher's workers and DDP's other ranks inherit it.
+        os.environ["VAML_OUT"] = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    # Lightning would give each further rank a Hydra folder of its own.
+    options = [word for word in argv[2:] if not word.startswith("hydra.output_subdir=.pl_ddp")]
+
+    @hydra.main(str(config_directory()), command, version_base="1.3")
+    def job(config: Any) -> None:
+        sys.argv = argv  # Lightning starts further ranks with these.
+        _run(command, config)
+
+    sys.argv = [argv[0], *options]
+    try:
+        job()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except SystemExit as stop:  # Lightning turns Ctrl-C into status 1.
+        sys.exit(130 if isinstance(stop.__context__, KeyboardInterrupt) else stop.code)
+    except (VamlError, OSError) as error:
+        sys.exit(f"vaml {command}: {error}")
+    except (HydraException, OmegaConfBaseException) as error:
+        sys.exit(f"vaml {command}: {_explain(error, command)}")
+    finally:
+        sys.argv = argv
+
+
+def config_directory() -> Path:
+    """`conf/` lies inside the installed package, and beside it in a clone."""
+    package = Path(__file__).parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+def _run(command: str, config: Any) -> None:
+    from hydra.core.hydra_config import HydraConfig
+    from hydra.types import RunMode
+    from omegaconf import OmegaConf
+
+    options: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    if "out" in options and HydraConfig.get().mode is RunMode.MULTIRUN:
+        options["out"] = os.path.relpath(HydraConfig.get().runtime.output_dir)
+    import_module(f"vaml.cli.{command}").run(options)
+
+
+def _explain(error: Exception, command: str) -> str:
+    message = str(error).split("Config search path")[0].split("\n    full_key")[0].strip()
+    if "hydra/launcher" in message:
+        return f"{message}\nFor joblib and submitit: {install_hint('launchers')}"
+    if message.startswith("Could not override"):
+        return f"{message.splitlines()[0]} There is no such option; see `vaml {command} --help`."
+    if message.startswith("Missing mandatory value"):
+        return f"give {message.split()[-1]}=…; see `vaml {command} --help`."
+    return message

@@ -1,0 +1,85 @@
+"""`vaml report`."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vaml import plots
+from vaml.cli.runs import CONFIG, Config, flatten, read_config
+from vaml.data import write_csv
+from vaml.errors import VamlError
+
+_SAME_EXPERIMENT = ("seed", "threads", "trainer.", "evaluation.")
+
+
+def run(config: Config) -> None:
+    folder = Path(str(config["runs"]))
+    runs = _finished_runs(folder)
+    groups = defaultdict(list)
+    for label, (_, metrics) in zip(_labels([options for options, _ in runs]), runs, strict=True):
+        groups[label].append(metrics)
+    table = pd.DataFrame([{"run": label, **_summary(seeds)} for label, seeds in groups.items()])
+    print(table.to_string(index=False, float_format="{:.4g}".format, na_rep="-"))
+
+    out = Path(str(config["out"] or folder))
+    write_csv(table, out / "report.csv")
+    print(f"Saved {out / 'report.csv'}")
+    curves = {
+        label: [metrics["curve"] for metrics in seeds]
+        for label, seeds in groups.items()
+        if seeds[0].get("env_steps")
+    }
+    if curves:
+        plots.save_figure(plots.learning_curves(curves), out / "report.png")
+        print(f"Saved {out / 'report.png'}")
+
+
+def _finished_runs(folder: Path) -> list[tuple[Config, Config]]:
+    """Options and metrics of every finished training run below a folder."""
+    runs = []
+    for path in sorted(folder.rglob("metrics.json")):
+        try:
+            metrics = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise VamlError(f"{path} is damaged ({error}). Restore or remove it.") from error
+        if "model_parameters" not in metrics or not (path.parent / CONFIG).exists():
+            continue
+        if metrics["finished"]:
+            runs.append((read_config(path.parent), metrics))
+        else:
+            print(f"Left out {path.parent}, which is unfinished.")
+    if not runs:
+        raise VamlError(f"There is no finished training run in {folder}. Check runs=.")
+    return runs
+
+
+def _labels(configs: list[Config]) -> list[str]:
+    """Names made of the options in which runs differ. A choice's own defaults go unsaid."""
+    flats = [flatten(config) | {"loss": "+".join(config["loss"])} for config in configs]
+    values = defaultdict(set)
+    for flat in flats:
+        for key, value in flat.items():
+            values[key].add(str(value))
+    differing = {key for key, seen in values.items() if len(seen) > 1} or {"loss"}
+    differing |= {key for key in values if key.startswith("env.kwargs.")}
+    shown = sorted(key for key in differing if not key.startswith(_SAME_EXPERIMENT)) or ["loss"]
+    return [
+        " ".join(f"{key.removesuffix('.name')}={flat[key]}" for key in shown if key in flat)
+        for flat in flats
+    ]
+
+
+def _summary(seeds: list[Config]) -> Config:
+    returns = np.array([metrics.get("return", np.nan) for metrics in seeds])
+    return {
+        "seeds": len(seeds),
+        "steps": max(metrics.get("env_steps", 0) for metrics in seeds),
+        "return": returns.mean(),
+        "interval": float(plots.interval(returns)) if len(seeds) > 1 else np.nan,
+        "worst": returns.min(),
+        "best": returns.max(),
+        "value_error": np.mean([m["held_out"].get("value_error", np.nan) for m in seeds]),
+    }

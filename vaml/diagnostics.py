@@ -1,0 +1,118 @@
+"""How good a world is on episodes that it was not trained on."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vaml.data import Transitions
+from vaml.distributions import draw, typical
+from vaml.features import Features, expect
+from vaml.models import World
+from vaml.networks import spread
+
+TOLERANCE = 0.25
+"""Simulated rewards count as accurate while their error is below this share of their spread."""
+
+_ROWS, _ROLLOUTS, _DRAWS = 1024, 256, 19
+
+
+class Diagnosis(NamedTuple):
+    scalars: dict[str, float]
+    fit: list[float]  # For each coordinate, from 0 (no better than its usual change) to 1 (exact).
+    rollout_errors: list[float]  # Of the reward after 1, 2, … steps, as a share of its spread.
+
+
+@torch.no_grad()
+def diagnose(world: World, data: Transitions, value: Features | None = None) -> Diagnosis:
+    """One-step and many-step accuracy. The scalars are:
+
+    - `reward_error`: the root mean squared error of the mean reward;
+    - `log_likelihood`: the mean of log p(x' | x, a) under the ensemble's mixture;
+    - `value_error`: the root mean squared error of E[V(x')], the environment's noise included;
+    - `coverage`, `value_coverage`: how often x' and V(x') fall in the model's central 80%.
+    """
+    generator = torch.Generator(world.device).manual_seed(0)
+    data = data.to(world.device)
+    errors = rollout_errors(world, data)
+    rows = _spaced(torch.arange(data.rows), _ROWS)
+    batch = data.take(rows)
+    outcome = world.outcome(batch.states, batch.actions, batch.next_states)
+    scalars = {"reward_error": _rms(outcome.mean_reward - batch.rewards)}
+    batch = batch.take(~batch.terminated)
+    if not batch.rows:
+        return Diagnosis({name: float(x) for name, x in scalars.items()}, [], errors)
+
+    law, members = world.model(batch.states, batch.actions), world.model.members
+    mixture = law.log_prob(batch.next_states).logsumexp(0) - torch.tensor(members).log()
+    shape = (_DRAWS, members, *batch.states.shape)
+    noise = torch.randn(shape, generator=generator, device=world.device)
+    turns = torch.arange(_DRAWS)
+    draws = torch.stack([draw(law, share)[turn % members] for turn, share in zip(turns, noise, strict=True)])
+    scalars["log_likelihood"] = mixture.mean()
+    scalars["coverage"] = _coverage(draws, batch.next_states, generator)
+    if value is not None:
+        real = value(batch.next_states).view(batch.rows, -1)
+        expected = expect(value, law, noise=torch.cat([noise[:4], -noise[:4]])).mean.mean(0)
+        simulated = torch.stack([value(states).view_as(real) for states in draws])
+        scalars["value_error"] = _rms(expected - real)
+        scalars["value_coverage"] = _coverage(simulated, real, generator)
+    fit = _fit(world, batch, typical(law, over_members=True))
+    return Diagnosis({name: float(x) for name, x in scalars.items()}, fit.tolist(), errors)
+
+
+@torch.no_grad()
+def rollout_errors(world: World, data: Transitions) -> list[float]:
+    """The reward's error along simulations that replay real actions, as a share of its spread.
+
+    A terminated episode pays zero from then on, so ending too early or too late is an error.
+    """
+    generator = torch.Generator(world.device).manual_seed(0)
+    everywhere = torch.arange(data.rows, device=world.device)
+    rows = torch.cat([_spaced(part, _ROLLOUTS // 2) for part in (everywhere[data.starts], everywhere)])
+    ends, unit = data.ends, spread(data.rewards, fallback=0.0)
+    unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
+    states = data.states[rows]
+    alive, known, simulating = (torch.ones_like(rows, dtype=torch.bool) for _ in range(3))
+    errors = []
+    while len(errors) < (world.time_limit or 1000) and alive.any():
+        step = world.step(states, data.actions[rows], generator)
+        error = step.rewards.where(simulating, 0.0) - data.rewards[rows].where(alive, 0.0)
+        counted = known & (alive | simulating)
+        errors.append(float((_rms(error[counted]) / unit).nan_to_num(1e6)))
+        known &= ~(alive & ends[rows] & ~data.terminated[rows])
+        alive &= ~ends[rows]
+        simulating &= ~step.terminated
+        states, rows = step.next_states, rows + alive
+    return errors
+
+
+def measure_horizon(world: World, held_out: Transitions) -> int:
+    """Set and return `world.horizon`: for how many steps rewards stay accurate, at least one."""
+    errors = rollout_errors(world, held_out.to(world.device))
+    accurate = next((i for i, error in enumerate(errors) if error > TOLERANCE), len(errors))
+    return int(world.horizon.fill_(max(accurate, 1)))
+
+
+def _fit(world: World, batch: Transitions, predicted: Tensor) -> Tensor:
+    """The share of each continuous coordinate's change explained, then discrete parts' accuracy."""
+    continuous = world.states.continuous
+    error, change = predicted - batch.next_states, batch.next_states - batch.states
+    unexplained = error.square().mean(0) / spread(change).square()
+    right = (error[:, continuous:] == 0).float().mean(0)
+    return torch.cat([1 - unexplained[:continuous].clamp(max=1), right])
+
+
+def _coverage(draws: Tensor, real: Tensor, generator: torch.Generator) -> Tensor:
+    """How often the real value's rank among the draws is in the middle 80%; ties rank at random."""
+    luck = torch.rand(real.shape, generator=generator, device=real.device)
+    rank = ((draws < real).sum(0) + luck * (1 + (draws == real).sum(0))) / (len(draws) + 1)
+    return ((rank - 0.5).abs() < 0.4).float().mean()
+
+
+def _spaced(rows: Tensor, most: int) -> Tensor:
+    return rows[:: -(-len(rows) // most)]
+
+
+def _rms(errors: Tensor) -> Tensor:
+    return errors.square().mean().sqrt()

@@ -1,0 +1,11 @@
+"""Real environments with distractors, and learned ones."""
+
+import gymnasium
+
+from vaml.envs.distractors import Distractors
+from vaml.envs.model_env import ModelEnv, ModelVectorEnv
+from vaml.envs.real import make_env, run_episodes
+
+__all__ = ["Distractors", "ModelEnv", "ModelVectorEnv", "make_env", "run_episodes"]
+
+gymnasium.register("vaml/GridWorld-v0", "vaml.envs.gridworld:GridWorld", max_episode_steps=50)

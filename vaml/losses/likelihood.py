@@ -1,0 +1,18 @@
+"""Maximum likelihood."""
+
+from torch import Tensor, nn
+
+from vaml.data import Outcomes, Transitions
+from vaml.features import Features
+from vaml.registry import register
+
+
+@register("loss", "likelihood")
+def likelihood(
+    model: nn.Module, batch: Transitions | Outcomes, features: Features | None = None
+) -> Tensor:
+    """-log p(x' | x, a), averaged over x' where its law is known. Features play no part."""
+    law = model(batch.states, batch.actions)
+    if isinstance(batch, Outcomes):
+        return -(batch.law.probs * law.logits.log_softmax(-1)).sum(-1)
+    return (-law.log_prob(batch.next_states)).masked_fill(batch.terminated, 0.0)

@@ -1,0 +1,83 @@
+"""A loss as trainers use it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vaml.data import Outcomes, Transitions, Windows
+from vaml.errors import VamlError, check_positive
+from vaml.features import FeatureMap, Features, History
+from vaml.features.expectation import is_smooth
+from vaml.losses.vagram import vagram
+from vaml.models import FiniteExponential, Model
+
+
+class Term(nn.Module):
+    """One term of a weighted sum: a loss, with its features and its kind of batch.
+
+    With `horizon` the loss gets `Windows` of that many steps. With `draws` it gets the `Outcomes`
+    of the pairs that were drawn so often. `options` go to the loss.
+    """
+
+    def __init__(
+        self,
+        loss: Callable[..., Tensor],
+        features: Features | None = None,
+        weight: float = 1.0,
+        horizon: int | None = None,
+        draws: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if horizon is not None:
+            check_positive(horizon=horizon)
+        self.loss, self.weight, self.options = loss, weight, options
+        self.horizon, self.draws = horizon, draws
+        # Fixed maps and histories are stored and moved with the term; a critic stays its owner's.
+        self.owned = features if isinstance(features, FeatureMap | History) else None
+        self.features = (features,)
+
+    def check(self, model: Model) -> None:
+        """Refuse, before any training, what this loss cannot do with this model."""
+        name, (features,) = self.loss.__name__, self.features
+        if self.draws and not isinstance(model, FiniteExponential):
+            raise VamlError(
+                f"The {name} loss needs repeated next-state draws and an exact model: finite "
+                "observations, with model=exponential. Otherwise use loss=vaml."
+            )
+        if self.loss is vagram and not (model.states.continuous and is_smooth(features)):
+            raise VamlError(
+                "The vagram loss needs the value's gradient: continuous observations, and a "
+                "planner with a smooth value. Otherwise use loss=vaml."
+            )
+        if self.horizon and self.draws:
+            raise VamlError("A term takes either horizon or draws, not both.")
+
+    def see(self, model: Model, data: Transitions) -> None:
+        """Take the data, in order, that windows and outcomes come from."""
+        self.data = data
+        if self.draws:
+            self.outcomes = Outcomes.repeated(data, model.states, self.draws)
+
+    def prepare(self, model: Model, data: Transitions) -> None:
+        """See all the training data, and adapt the features, before a stretch of updates."""
+        self.see(model, data)
+        if isinstance(self.owned, FeatureMap):
+            self.owned.calibrate(data.states)
+        elif isinstance(self.owned, History):
+            self.owned.remember()
+
+    def forward(self, model: Model, batch: Transitions) -> Tensor:
+        """The unweighted mean loss, on `batch` or on as many windows or outcomes."""
+
+        def rows(count: int) -> Tensor:
+            return torch.randint(count, [batch.rows], device=batch.states.device)
+
+        chosen: Transitions | Windows | Outcomes = batch
+        if self.horizon:
+            chosen = Windows.at(self.data, rows(self.data.rows), self.horizon)
+        elif self.draws:
+            chosen = self.outcomes.take(rows(len(self.outcomes.draws)))
+        return self.loss(model, chosen, *self.features, **self.options).mean()

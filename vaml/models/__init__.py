@@ -1,0 +1,19 @@
+"""Transition models, and the `World` that joins one with reward and continuation."""
+
+from vaml.models.base import Model
+from vaml.models.exponential import BasisDensity, FiniteExponential, exponential
+from vaml.models.gaussian import Gaussian
+from vaml.models.heads import Heads, Outcome
+from vaml.models.world import World, load_world
+
+__all__ = [
+    "BasisDensity",
+    "FiniteExponential",
+    "Gaussian",
+    "Heads",
+    "Model",
+    "Outcome",
+    "World",
+    "exponential",
+    "load_world",
+]

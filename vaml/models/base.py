@@ -1,0 +1,52 @@
+"""What all transition models share."""
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from vaml.data import Transitions
+from vaml.distributions import Finite, Product
+from vaml.errors import check_positive
+from vaml.spaces import Codec
+
+
+class Model(nn.Module):
+    """P(x' | x, a), for each member of an ensemble."""
+
+    def __init__(self, states: Codec, actions: Codec, members: int) -> None:
+        super().__init__()
+        check_positive(members=members)
+        self.states, self.actions, self.members = states, actions, members
+
+    def calibrate(self, data: Transitions) -> None:
+        """Adapt to the scale of the data."""
+
+    def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
+        """Inputs `[B, D]` or `[members, B, D]` give the batch shape `[members, B]`.
+
+        With one `member` chosen, inputs `[B, D]` give `[B]`.
+        """
+        raise NotImplementedError
+
+
+class FactoredModel(Model):
+    """A law for the continuous coordinates beside a categorical head for each discrete part."""
+
+    def __init__(self, states: Codec, actions: Codec, members: int) -> None:
+        super().__init__(states, actions, members)
+        self.heads = [Codec(Discrete(count)) for count in states.categories]
+
+    def join(self, continuous: Distribution, logits: Tensor) -> Distribution:
+        """The law of the whole state, given all heads' logits side by side."""
+        if not self.heads:
+            return continuous
+        parts = [continuous] if self.states.continuous else []
+        for head, share in zip(self.heads, logits.split(self.states.categories, -1), strict=True):
+            parts.append(Finite(share, head, torch.arange(head.count).to(logits)[:, None]))
+        return parts[0] if len(parts) == 1 else Product(parts)
+
+    def changes(self, data: Transitions) -> Tensor:
+        """x' - x on the continuous coordinates, `[N, C]`, leaving out terminal rows."""
+        changes = (data.next_states - data.states)[:, : self.states.continuous]
+        return changes if data.terminated.all() else changes[~data.terminated]

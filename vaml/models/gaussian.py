@@ -1,0 +1,53 @@
+"""The neural Gaussian transition model."""
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from vaml.data import Transitions
+from vaml.distributions import gaussian
+from vaml.models.base import FactoredModel
+from vaml.networks import Network, spread
+from vaml.registry import register
+from vaml.spaces import Codec
+
+# Soft bounds on log(scale / spread of x' - x). An untrained model sits halfway, at 5%.
+_LOG_SCALE_LOW, _LOG_SCALE_HIGH = -8.0, 2.0
+
+
+@register("model", "gaussian")
+class Gaussian(FactoredModel):
+    """x' ~ N(x + μ(x, a), diag σ(x, a)²), with a categorical head for each discrete part."""
+
+    shift: Tensor
+    unit: Tensor
+
+    def __init__(
+        self,
+        states: Codec,
+        actions: Codec,
+        width: int = 64,
+        depth: int = 2,
+        members: int = 1,
+        sparsity: float = 0.3,
+        bfloat16: bool = False,
+    ) -> None:
+        super().__init__(states, actions, members)
+        self.sizes = [states.continuous, states.continuous, sum(states.categories)]
+        self.network = Network(
+            [states, actions], sum(self.sizes), width, depth, members, sparsity, bfloat16
+        )
+        self.register_buffer("shift", torch.zeros(states.continuous))
+        self.register_buffer("unit", torch.ones(states.continuous))
+
+    def calibrate(self, data: Transitions) -> None:
+        self.network.calibrate(data.states, data.actions)
+        changes = self.changes(data)
+        self.shift.copy_(changes.mean(0))
+        self.unit.copy_(spread(changes, 1e-3, data.states[:, : self.states.continuous]))
+
+    def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
+        change, level, logits = self.network(states, actions, member=member).split(self.sizes, -1)
+        mean = torch.addcmul(states[..., : self.states.continuous] + self.shift, change, self.unit)
+        log_scale = level.sigmoid() * (_LOG_SCALE_HIGH - _LOG_SCALE_LOW) + _LOG_SCALE_LOW
+        return self.join(gaussian(mean, log_scale.exp() * self.unit), logits)

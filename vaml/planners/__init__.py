@@ -1,0 +1,20 @@
+"""Planners: each learns a value in a `World`, acts on it, and hands its features to the loss."""
+
+from vaml.planners.base import Planner
+from vaml.planners.fvi import FittedValueIteration
+from vaml.planners.linear import ProjectedValueIteration
+from vaml.planners.mdp import FiniteMDP
+from vaml.planners.mpc import CEM, MPPI
+from vaml.planners.sac import ModelSAC
+from vaml.planners.tabular import TabularValueIteration
+
+__all__ = [
+    "CEM",
+    "MPPI",
+    "FiniteMDP",
+    "FittedValueIteration",
+    "ModelSAC",
+    "Planner",
+    "ProjectedValueIteration",
+    "TabularValueIteration",
+]

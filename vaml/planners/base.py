@@ -1,0 +1,91 @@
+"""What a planner does, and the exploration that most share."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vaml.data import Transitions
+from vaml.errors import check_discount
+from vaml.models import World
+from vaml.planners.maximisers import Score
+from vaml.spaces import Codec, action_codec
+
+
+class Planner(nn.Module):
+    """A round of training calls `prepare`, then `update` once per model update, then `finish`."""
+
+    value: nn.Module
+    """V, frozen: states `[..., D]` → `[..., 1]`."""
+
+    features: nn.Module
+    """The features that V is linear in, frozen: states `[..., D]` → `[..., F]`."""
+
+    low: Tensor
+    high: Tensor
+    noise: Tensor
+    trained: Tensor
+
+    def __init__(self, states: Codec, actions: Codec, gamma: float, epsilon: float = 0.1) -> None:
+        super().__init__()
+        action_codec(actions.space)
+        check_discount(gamma)
+        self.states, self.actions, self.gamma, self.epsilon = states, actions, gamma, epsilon
+        for name, bound in zip(["low", "high"], actions.bounds(), strict=True):
+            self.register_buffer(name, bound, persistent=False)
+        # Fixed draws for expectations when acting, so that a state always gets the same action.
+        self.register_buffer("noise", antithetic(torch.randn(4, 1, states.size)))
+        self.register_buffer("trained", torch.tensor(False))
+        self._held, self._hold_for = self.low[None], 0
+
+    def prepare(self, world: World, data: Transitions) -> None:
+        """See all the data before a round's updates."""
+
+    def update(self, world: World, batch: Transitions) -> Tensor | None:
+        """Take one step, and return a loss if the trainer should descend one."""
+        return None
+
+    def finish(self, world: World) -> None:
+        """Plan in the model as the round's updates left it."""
+        self.trained.fill_(True)
+
+    def act(self, world: World, states: Tensor) -> Tensor:
+        """The best actions `[N, A]` for states `[N, D]`."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Forget the episode."""
+        self._hold_for = 0
+
+    def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
+        """An action `[1, A]` for collecting data.
+
+        With probability ε, and always before training, it holds a random action for a Zipf(2)
+        number of steps. That reaches further than independent noise does.
+        """
+        if not self._hold_for and (not self.trained or rng.random() < self.epsilon):
+            unit = torch.from_numpy(rng.uniform(-1, 1, (1, self.actions.size)))
+            self._held, self._hold_for = self.from_unit(unit.to(state)), min(rng.zipf(2), 50)
+        if not self._hold_for:
+            return self.act(world, state)
+        self._hold_for -= 1
+        return self._held
+
+    def score(self, world: World, states: Tensor, noise: Tensor) -> Score:
+        """Q at these states, by one backup of the value; `noise` is `[samples, B or 1, D]`."""
+        return lambda actions: world.backup(self.value, states, actions, self.gamma, noise[:, None])
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """The actions at points `[..., A]` of the cube [-1, 1]^A."""
+        if self.actions.finite:
+            return ((self.high + 1) * (unit + 1) / 2).floor().minimum(self.high)
+        return torch.lerp(self.low, self.high, (unit + 1) / 2)
+
+
+def antithetic(noise: Tensor) -> Tensor:
+    """Each draw beside its mirror image, which cancels the noise's first-order effect."""
+    return torch.cat([noise, -noise])
+
+
+def value_bounds(rewards: Tensor, gamma: float) -> Tensor:
+    """The least and the most, `[2]`, that any policy can earn from rewards in this range."""
+    return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) / (1 - gamma)

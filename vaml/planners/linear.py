@@ -1,0 +1,114 @@
+"""Projected value iteration with linear values."""
+
+import torch
+from torch import Tensor, nn
+
+from vaml.data import Transitions
+from vaml.errors import VamlError
+from vaml.features import FeatureMap
+from vaml.models import World
+from vaml.planners.base import Planner, value_bounds
+from vaml.planners.maximisers import Enumeration
+from vaml.registry import register
+from vaml.spaces import Codec
+
+
+class LinearValue(nn.Module):
+    """V(x) = θ·φ(x), whose expectation is exact wherever that of φ is."""
+
+    weights: Tensor
+
+    def __init__(self, features: FeatureMap) -> None:
+        super().__init__()
+        self.features, self.smooth = features, features.smooth
+        self.register_buffer("weights", torch.zeros(features.size, 1))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.features(states).to(self.weights) @ self.weights
+
+    def expectation(self, distribution: torch.distributions.Distribution) -> Tensor | None:
+        mean = self.features.expectation(distribution)
+        return None if mean is None else mean @ self.weights
+
+
+def projected_value_iteration(
+    basis: Tensor,
+    rewards: Tensor,
+    successors: Tensor,
+    gamma: float,
+    sweeps: int,
+    ridge: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Q ← Π(r + γ P V) with V = Π max_a Q, from zero, as in the paper's Section 5.2.
+
+    Π is least squares on `basis` `[N, F]`, the features of N states. `rewards` is `[A, N]`, and
+    `successors` `[A, N, F]` is c(x, a)·E[φ(x')]. Returns Q `[A, N]` and V's weights `[F]`.
+    Values are kept within what the rewards allow, since projection alone can diverge.
+    """
+    gram = basis.T @ basis
+    gram = gram + ridge * gram.diagonal().mean() * torch.eye(len(gram)).to(gram)
+    project = torch.linalg.pinv(gram, hermitian=True) @ basis.T
+    offsets, slopes = rewards @ project.T, project @ successors
+    low, high = value_bounds(rewards, gamma)
+    weights = basis.new_zeros(basis.shape[1])
+    for _ in range(sweeps):
+        q_values = (offsets + gamma * slopes @ weights) @ basis.T
+        weights = project @ q_values.amax(0).clamp(low, high)
+    return q_values, weights
+
+
+@register("planner", "linear")
+class ProjectedValueIteration(Planner):
+    """Plans a value that is linear in `features`, and acts by one step of lookahead on it.
+
+    It projects at every state of a small finite space, or else at a sample of real states.
+    """
+
+    def __init__(
+        self,
+        states: Codec,
+        actions: Codec,
+        features: FeatureMap,
+        gamma: float = 0.98,
+        epsilon: float = 0.1,
+        sweeps: int = 350,
+        ridge: float = 1e-4,
+    ) -> None:
+        super().__init__(states, actions, gamma, epsilon)
+        if not actions.finite or actions.count > 128:
+            raise VamlError(
+                f"planner=linear needs at most 128 discrete actions, not {actions.space}. "
+                "Use planner=fvi."
+            )
+        self.sweeps, self.ridge = sweeps, ridge
+        self.value: LinearValue = LinearValue(features)
+        self.maximiser = Enumeration(actions)
+
+    @property
+    def features(self) -> FeatureMap:  # type: ignore[override]
+        return self.value.features
+
+    def prepare(self, world: World, data: Transitions) -> None:
+        self.features.calibrate(data.states)
+
+    @torch.no_grad()
+    def finish(self, world: World) -> None:
+        super().finish(world)
+        enumerable = self.states.finite and self.states.count <= len(world.visits)
+        states = self.states.enumerate().to(world.visits) if enumerable else world.visits
+        rewards, successors = [], []
+        for action in self.maximiser.every:
+            reward, continuation, following = world.lookahead(
+                self.features, states, action.expand(len(states), -1), self.noise
+            )
+            rewards.append(reward)
+            successors.append(continuation[:, None] * following)
+        tables = self.features(states), torch.stack(rewards), torch.stack(successors)
+        basis, reward, successor = (table.cpu().double() for table in tables)
+        _, weights = projected_value_iteration(
+            basis, reward, successor, self.gamma, self.sweeps, self.ridge
+        )
+        self.value.weights.copy_(weights[:, None])
+
+    def act(self, world: World, states: Tensor) -> Tensor:
+        return self.maximiser.act(self.score(world, states, self.noise), states)

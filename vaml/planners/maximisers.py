@@ -1,0 +1,91 @@
+"""max_a Q(x, a), for discrete and for continuous actions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vaml.networks import Network
+from vaml.spaces import Codec
+
+Score = Callable[[Tensor], Tensor]
+"""Q at a batch of states: candidate actions `[K, B, A]` → `[K, B]`."""
+
+
+class Best(NamedTuple):
+    values: Tensor  # [B]
+    loss: Tensor | None = None  # For a maximiser that learns.
+
+
+class Enumeration(nn.Module):
+    """Tries every action. Past `limit` combinations it sweeps one part at a time instead."""
+
+    every: Tensor
+
+    def __init__(self, actions: Codec, limit: int = 128) -> None:
+        super().__init__()
+        self.sweeps = actions.count > limit and actions.size > 1
+        self.counts = actions.categories
+        every = torch.zeros(1, actions.size) if self.sweeps else actions.enumerate()
+        self.register_buffer("every", every, persistent=False)
+
+    def calibrate(self, states: Tensor) -> None:
+        pass
+
+    def act(self, score: Score, states: Tensor) -> Tensor:
+        return self._search(score, states)[0]
+
+    def maximise(self, score: Score, states: Tensor) -> Best:
+        return Best(self._search(score, states)[1])
+
+    @torch.no_grad()
+    def _search(self, score: Score, states: Tensor) -> tuple[Tensor, Tensor]:
+        def best_of(candidates: Tensor) -> tuple[Tensor, Tensor]:
+            values, index = score(candidates).max(0)
+            return candidates.take_along_dim(index[None, :, None], 0)[0], values
+
+        actions, values = best_of(self.every[:, None].expand(-1, len(states), -1))
+        for part, count in list(enumerate(self.counts)) * (2 if self.sweeps else 0):
+            candidates = actions.repeat(count, 1, 1)
+            candidates[..., part] = torch.arange(count).to(actions)[:, None]
+            actions, values = best_of(candidates)
+        return actions, values
+
+
+class Actor(nn.Module):
+    """A policy network that climbs ∂Q/∂a, which the model supplies."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, states: Codec, actions: Codec, width: int, sparsity: float) -> None:
+        super().__init__()
+        self.network = Network([states], actions.size, width, sparsity=sparsity)
+        self.register_buffer("low", torch.tensor(actions.low), persistent=False)
+        self.register_buffer("high", torch.tensor(actions.high), persistent=False)
+
+    def calibrate(self, states: Tensor) -> None:
+        self.network.calibrate(states)
+
+    def act(self, score: Score, states: Tensor) -> Tensor:
+        return self._actions(self.network(states).clamp(-1, 1))
+
+    def maximise(self, score: Score, states: Tensor) -> Best:
+        """Q at the policy's actions, and the loss of regressing it on a step uphill.
+
+        The target is projected onto the bounds, so a policy at a bound can still leave it.
+        """
+        proposal = self.network(states)
+        unit = proposal.detach().clamp(-1, 1).requires_grad_()
+        values = score(self._actions(unit)[None])[0]
+        (slope,) = torch.autograd.grad(values.sum(), unit)
+        step = slope / slope.abs().mean().clamp(min=1e-20)
+        target = (proposal.detach() + STEP * step.clamp(-3, 3)).clamp(-LIMIT, LIMIT)
+        return Best(values.detach(), (proposal - target).square().mean())
+
+    def _actions(self, unit: Tensor) -> Tensor:
+        return torch.lerp(self.low, self.high, (unit + 1) / 2)
+
+import os
+STEP=float(os.environ.get("STEP",0.3)); LIMIT=float(os.environ.get("LIMIT",1.5))

@@ -1,0 +1,146 @@
+"""Model-predictive control."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vaml.errors import VamlError, check_positive
+from vaml.features import Features
+from vaml.models import World
+from vaml.models.world import CHUNK
+from vaml.planners.fvi import FittedValueIteration
+from vaml.registry import register
+from vaml.spaces import Codec
+
+
+@torch.no_grad()
+def score_plans(
+    world: World,
+    states: Tensor,
+    plans: Tensor,
+    gamma: float,
+    value: Features | None = None,
+    particles: int = 1,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """The mean return `[N, P]` of plans `[N, P, H, A]` from states `[N, D]`, plus γ^H V(x_H).
+
+    Each particle keeps one ensemble member throughout. Rewards are weighted by the probability
+    that the episode is still running.
+    """
+
+    def roll_out(member: int, states: Tensor, plans: Tensor) -> Tensor:
+        total, weight = states.new_zeros(len(states)), states.new_ones(len(states))
+        for actions in plans.unbind(1):
+            states, outcome = world.advance(states, actions, member, generator)
+            total.addcmul_(weight, outcome.mean_reward)
+            weight.mul_(gamma * outcome.continuation)
+        return total if value is None else total + weight * value(states).view(-1)
+
+    shape = plans.shape[:2]
+    states, plans = states.repeat_interleave(shape[1], 0), plans.flatten(0, 1)
+    total = states.new_zeros(len(states))
+    for member in range(min(particles, world.model.members)):
+        copies = len(range(member, particles, world.model.members))
+        for rows in torch.arange(len(states), device=states.device).repeat(copies).split(CHUNK):
+            total.index_add_(0, rows, roll_out(member, states[rows], plans[rows]))
+    return total.view(shape) / particles
+
+
+class PredictiveControl(FittedValueIteration):
+    """Searches for `horizon` actions, and takes the first. V is learned, and scores the rest.
+
+    The search refits a Gaussian over plans to weighted samples. It starts from the last plan.
+    `particles` defaults to one for each ensemble member.
+    """
+
+    def __init__(
+        self,
+        states: Codec,
+        actions: Codec,
+        horizon: int = 5,
+        population: int = 64,
+        iterations: int = 3,
+        particles: int | None = None,
+        **value_options: Any,
+    ) -> None:
+        super().__init__(states, actions, **value_options)
+        check_positive(horizon=horizon, population=population, iterations=iterations)
+        self.horizon, self.population = horizon, population
+        self.iterations, self.particles = iterations, particles
+        self._memory: tuple[Tensor, torch.Generator] | None = None
+
+    def weigh(self, scores: Tensor) -> Tensor:
+        """Weights `[N, P]` that sum to one, and are zero where a score is -inf."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        super().reset()
+        self._memory = None
+
+    @torch.no_grad()
+    def act(self, world: World, states: Tensor) -> Tensor:
+        if self._memory is None or len(self._memory[0]) != len(states):
+            plan = states.new_zeros(len(states), self.horizon, self.actions.size)
+            self._memory = plan, torch.Generator(states.device).manual_seed(0)
+        plan, generator = self._memory
+        particles = self.particles or world.model.members
+
+        def objective(units: Tensor) -> Tensor:
+            plans = self.from_unit(units)
+            return score_plans(world, states, plans, self.gamma, self.value, particles, generator)
+
+        plan = self.search(objective, plan, generator)
+        self._memory = torch.cat([plan[:, 1:], plan[:, -1:]], 1), generator
+        return self.from_unit(plan[:, 0])
+
+    def search(
+        self, objective: Callable[[Tensor], Tensor], start: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """Maximise `objective`, `[N, P, H, A]` → `[N, P]`, over the cube, from `[N, H, A]`."""
+        mean, scale = start[:, None], torch.ones_like(start[:, None])
+        shape = (len(start), self.population, *start.shape[1:])
+        for _ in range(self.iterations):
+            noise = torch.randn(shape, generator=generator, device=start.device)
+            candidates = torch.addcmul(mean, scale, noise).clamp(-1, 1)
+            scores = objective(candidates)
+            broken = ~scores.isfinite()
+            if broken.all(1).any():
+                raise VamlError("The model scores every plan as NaN. Check its reward and inputs.")
+            weights = self.weigh(scores.masked_fill(broken, -torch.inf))[..., None, None]
+            mean = (weights * candidates).sum(1, keepdim=True)
+            scale = (weights * (candidates - mean).square()).sum(1, keepdim=True).sqrt()
+        return mean[:, 0].clamp(-1, 1)
+
+
+@register("planner", "cem")
+class CEM(PredictiveControl):
+    """The cross-entropy method: the best share `elites` of the plans count, equally."""
+
+    def __init__(self, states: Codec, actions: Codec, elites: float = 0.1, **options: Any) -> None:
+        super().__init__(states, actions, **options)
+        self.elites = min(max(1, round(elites * self.population)), self.population)
+
+    def weigh(self, scores: Tensor) -> Tensor:
+        best, index = scores.topk(self.elites, 1)
+        weights = torch.zeros_like(scores).scatter_(1, index, best.isfinite().to(scores))
+        return weights / weights.sum(1, keepdim=True)
+
+
+@register("planner", "mppi")
+class MPPI(PredictiveControl):
+    """Path-integral control: weights ∝ exp(score / (temperature · (best - median score)))."""
+
+    def __init__(
+        self, states: Codec, actions: Codec, temperature: float = 0.2, **options: Any
+    ) -> None:
+        super().__init__(states, actions, **options)
+        check_positive(temperature=temperature)
+        self.temperature = temperature
+
+    def weigh(self, scores: Tensor) -> Tensor:
+        regret = scores.amax(1, keepdim=True) - scores
+        usual = regret.where(regret.isfinite(), torch.nan).nanmedian(1, keepdim=True).values
+        return (-regret / (self.temperature * usual).clamp(min=1e-12)).softmax(1)

@@ -1,0 +1,7 @@
+"""Lightning modules that fit worlds, and the collect, fit, plan loop."""
+
+from vaml.training.learner import WorldLearner
+from vaml.training.loop import Loop
+from vaml.training.run import train
+
+__all__ = ["Loop", "WorldLearner", "train"]

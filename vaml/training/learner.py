@@ -1,0 +1,72 @@
+"""Fitting a world under the user's own `Trainer` and `DataLoader`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import lightning
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from vaml.data import Transitions
+from vaml.diagnostics import measure_horizon
+from vaml.losses import Term
+from vaml.models import World
+from vaml.training.objective import Objective, check_finite, sparse_adam
+
+
+class WorldLearner(lightning.LightningModule):
+    """Fits a world to batches that hold the six columns of `Transitions`.
+
+    The world takes its scales from the training set when fitting starts. If there is a
+    validation set, `world.horizon` is measured on it when fitting ends.
+    """
+
+    def __init__(
+        self, world: World, loss: Term | Mapping[str, Term], learning_rate: float = 3e-3
+    ) -> None:
+        super().__init__()
+        self.world, self.objective, self.learning_rate = world, Objective(loss), learning_rate
+        self._prepared = False
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return sparse_adam(self, self.learning_rate)
+
+    def on_train_start(self) -> None:
+        self.objective.prepare(self.world, self._gather(self.trainer.train_dataloader))
+        self._prepared = True
+
+    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
+        total, losses = self.objective(self.world, Transitions(*batch))
+        if not total.isfinite():
+            check_finite(losses.items())
+        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            self.log_dict({f"loss/{name}": loss for name, loss in losses.items()})
+        return total
+
+    def on_validation_start(self) -> None:
+        if not self._prepared:  # The sanity check, or validation without a fit.
+            data = self._gather(self.trainer.val_dataloaders)
+            for term in self.objective.terms.values():
+                term.see(self.world.model, data)
+
+    def validation_step(self, batch: Sequence[Tensor]) -> None:
+        data = Transitions(*batch)
+        _, losses = self.objective(self.world, data)
+        named = {f"held_out/{name}": loss for name, loss in losses.items()}
+        self.log_dict(named, batch_size=data.rows, sync_dist=True)
+
+    def on_train_end(self) -> None:
+        if self.trainer.val_dataloaders is not None:
+            measure_horizon(self.world, self._gather(self.trainer.val_dataloaders))
+
+    def _gather(self, loader: Any) -> Transitions:
+        """Everything that a loader holds, in its dataset's order."""
+        batches: Iterable[Sequence[Tensor]] = loader
+        if isinstance(loader, DataLoader):
+            if isinstance(loader.dataset, torch.utils.data.TensorDataset):
+                batches = [loader.dataset.tensors]
+            elif not isinstance(loader.dataset, IterableDataset):
+                size = loader.batch_size and 4096
+                batches = DataLoader(loader.dataset, size, collate_fn=loader.collate_fn)
+        return Transitions(*map(torch.cat, zip(*batches, strict=True))).to(self.device)

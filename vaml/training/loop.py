@@ -1,0 +1,158 @@
+"""Collect, fit, plan: Algorithm 1 of the paper, with one epoch for each round."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+
+from vaml.agent import Agent
+from vaml.data import Transitions
+from vaml.diagnostics import measure_horizon
+from vaml.envs.real import DEFAULT_TIME_LIMIT, Row, episodes_of
+from vaml.errors import VamlError, check_positive
+from vaml.losses import Term
+from vaml.training.collect import explore
+from vaml.training.objective import Objective, check_finite, sparse_adam
+
+_STEPS_PER_EPOCH = 10  # Each runs many updates: a Lightning step costs as much as a small update.
+
+
+class Loop(lightning.LightningModule):
+    """Trains an agent on `steps` real steps from `make_env`, on offline `data`, or on both.
+
+    A round collects whole episodes, at least `round_steps` steps and a tenth of those so far. It
+    then makes `updates` updates of world and planner, or one per new step if that is more, while
+    the learning rate falls along a cosine. So every round ends with a settled agent, whatever the
+    budget. Without `steps` there are `rounds` rounds, and a tenth of the episodes is held out.
+
+    All randomness in a round follows from `seed` and the round's number.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        loss: Term | Mapping[str, Term],
+        make_env: Callable[[], gymnasium.Env] | None = None,
+        steps: int = 0,
+        data: Transitions | None = None,
+        seed: int = 0,
+        rounds: int = 10,
+        round_steps: int = 200,
+        updates: int = 800,
+        batch_size: int = 128,
+        learning_rate: float = 3e-3,
+    ) -> None:
+        super().__init__()
+        check_positive(rounds=rounds, round_steps=round_steps, updates=updates)
+        check_positive(batch_size=batch_size, learning_rate=learning_rate)
+        if steps < 0 or seed < 0:
+            raise VamlError(f"steps and seed cannot be negative; got {steps} and {seed}.")
+        if steps and make_env is None:
+            raise VamlError("steps needs an environment. Give env.id, or leave steps out.")
+        if not steps and (data is None or data.rows < 2):
+            raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
+        self.agent, self.objective = agent, Objective(loss)
+        self.make_env, self.steps, self.seed = make_env, steps, seed
+        self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
+        self.batch_size, self.learning_rate = batch_size, learning_rate
+        self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
+        self.collected: Transitions | None = None
+        self.round = 0
+        self.curve: list[tuple[int, float]] = []
+        self.automatic_optimization = False
+        self.optimizer = sparse_adam(self, learning_rate)
+
+    @property
+    def env_steps(self) -> int:
+        return self.collected.rows if self.collected else 0
+
+    @property
+    def finished(self) -> bool:
+        return self.env_steps >= self.steps if self.steps else self.round >= self.rounds
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimizer
+
+    def train_dataloader(self) -> range:
+        return range(_STEPS_PER_EPOCH)
+
+    def on_train_start(self) -> None:
+        if self.steps and self.trainer.world_size > 1:
+            raise VamlError("Collecting runs in one process. Use one device, or offline data.")
+
+    def on_train_epoch_start(self) -> None:
+        rng = np.random.default_rng([self.seed, self.round, self.global_rank])
+        torch.manual_seed(int(rng.integers(2**63)))
+        new_steps = self._collect(rng) if self.steps else 0
+        if self.collected:
+            self._data = Transitions.concatenate(filter(None, [self.offline, self.collected]))
+        elif self.offline:
+            self._data = self.offline
+        self._data = self._data.to(self.device)
+        self.objective.prepare(self.agent.world, self._data)
+        self.agent.planner.prepare(self.agent.world, self._data)
+        self._updates = max(self.updates, new_steps)
+        self.losses: dict[str, Tensor] = {}
+
+    def training_step(self, share: int) -> None:
+        first, last = (self._updates * part // _STEPS_PER_EPOCH for part in (share, share + 1))
+        for update in range(first, last):
+            decay = (1 + math.cos(math.pi * update / self._updates)) / 2
+            self.optimizer.param_groups[0]["lr"] = self.learning_rate * (0.02 + 0.98 * decay)
+            self.losses = self._update()
+        check_finite(self.losses.items())
+
+    def on_train_batch_end(self, outputs: Any, batch: int, batch_idx: int) -> None:
+        if batch_idx < _STEPS_PER_EPOCH - 1:
+            return
+        # Here, since callbacks see the epoch's end before the module does.
+        self.agent.planner.finish(self.agent.world)
+        if self.held_out:
+            measure_horizon(self.agent.world, self.held_out)
+        self.round += 1
+        self.trainer.should_stop |= self.finished
+
+    def get_extra_state(self) -> dict[str, Any]:
+        collected = self.collected and list(self.collected)
+        return {"round": self.round, "curve": self.curve, "collected": collected}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.round, self.curve = state["round"], state["curve"]
+        self.collected = state["collected"] and Transitions(*state["collected"]).to("cpu")
+
+    def _update(self) -> dict[str, Tensor]:
+        rows = torch.randint(self._data.rows, [self.batch_size], device=self.device)
+        batch = self._data.take(rows)
+        planning = self.agent.planner.update(self.agent.world, batch)
+        total, losses = self.objective(self.agent.world, batch)
+        if planning is not None:
+            total, losses["planner"] = total + planning, planning
+        self.optimizer.zero_grad()
+        self.manual_backward(total)
+        self.optimizer.step()
+        return losses
+
+    def _collect(self, rng: np.random.Generator) -> int:
+        """Add a round's real steps to `collected`, even if the environment fails halfway."""
+        assert self.make_env is not None
+        world, rows = self.agent.world, list[Row]()
+        least = max(self.round_steps, self.env_steps // 10)
+        most = min(max(least + DEFAULT_TIME_LIMIT, self.env_steps), self.steps - self.env_steps)
+        with self.make_env() as env:
+            try:
+                for row in explore(env, self.agent, least, most, rng):
+                    rows.append(row)
+            finally:
+                if rows:
+                    fresh = episodes_of(rows, env).transitions(world.states, world.actions)
+                    self.collected = Transitions.concatenate(filter(None, [self.collected, fresh]))
+        if self.round:  # These episodes are held out until the updates begin.
+            measure_horizon(world, fresh)
+        else:
+            world.horizon.fill_(1)
+        return fresh.rows

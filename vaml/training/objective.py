@@ -1,0 +1,64 @@
+"""What both Lightning modules minimise, and how."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from vaml.data import Transitions
+from vaml.errors import VamlError
+from vaml.losses import Term
+from vaml.models import World
+from vaml.networks import Network
+
+import os
+B2=float(os.environ.get("B2",0.99)); WD=float(os.environ.get("WD",0))
+
+class Objective(nn.Module):
+    """A weighted sum of terms for the transition model, plus the loss of the world's heads."""
+
+    def __init__(self, terms: Term | Mapping[str, Term]) -> None:
+        super().__init__()
+        self.terms = {terms.loss.__name__: terms} if isinstance(terms, Term) else dict(terms)
+        self.stored = nn.ModuleList(self.terms.values())
+
+    def prepare(self, world: World, data: Transitions) -> None:
+        world.calibrate(data)
+        for term in self.terms.values():
+            term.prepare(world.model, data)
+
+    def forward(self, world: World, batch: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
+        """The total, and each loss by name."""
+        total = world.head_loss(batch).mean()
+        losses = {"heads": total}
+        for name, term in self.terms.items():
+            losses[name] = term(world.model, batch)
+            total = total.add(losses[name], alpha=term.weight)
+        return total, losses
+
+
+def sparse_adam(module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
+    """Adam, followed by each network's group-lasso step on its inputs."""
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, learning_rate, betas=(0.9, B2), eps=1e-12, weight_decay=WD, fused=True)
+    networks = [
+        network
+        for network in module.modules()
+        if isinstance(network, Network) and network.sparsity and network.first.requires_grad
+    ]
+
+    def shrink(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for network in networks:
+            network.shrink(optimizer.param_groups[0]["lr"])
+
+    optimizer.register_step_post_hook(shrink)
+    return optimizer
+
+
+def check_finite(losses: Iterable[tuple[str, Tensor]]) -> None:
+    for name, loss in losses:
+        if not loss.isfinite():
+            raise VamlError(
+                f"The {name} loss became {loss.item()}. Lower the learning rate, and check the "
+                "scale of rewards and observations, and any reward function or critic of yours."
+            )

@@ -1,0 +1,54 @@
+"""One `Trainer.fit` of a loop, into one folder."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from vaml.errors import VamlError
+from vaml.training.callbacks import Progress, Recorder
+from vaml.training.checkpoint import CHECKPOINT, load_checkpoint
+from vaml.training.loop import Loop
+
+
+def train(
+    loop: Loop,
+    out: str | Path,
+    resume: bool = False,
+    episodes: int = 100,
+    curve_episodes: int = 10,
+    progress: bool = True,
+    accelerator: str = "cpu",
+    **trainer_options: Any,
+) -> dict[str, Any]:
+    """Run the loop to its end, and return what `metrics.json` holds.
+
+    The agent plays `curve_episodes` after each round, and `episodes` after the last.
+    """
+    out = Path(out)
+    if (out / CHECKPOINT).exists():
+        if not resume:
+            raise VamlError(f"{out} already holds a run. Resume it, or choose another folder.")
+        load_checkpoint(loop, out)
+    if not loop.finished:
+        with warnings.catch_warnings():
+            # The loop draws its own batches, and logs once a round.
+            warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
+            trainer = Trainer(
+                accelerator=accelerator,
+                max_epochs=-1,
+                logger=TensorBoardLogger(out, name="", version="", default_hp_metric=False),
+                callbacks=[Recorder(out, episodes, curve_episodes), *[Progress()] * progress],
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                **{"devices": 1} | trainer_options,
+            )
+            trainer.fit(loop)
+        trainer.strategy.barrier()
+        if not trainer.is_global_zero:
+            return {}
+    return json.loads((out / "metrics.json").read_bytes())
