@@ -104,11 +104,23 @@ def test_numbered_columns_sort_by_number(read):
 
 @pytest.mark.parametrize(
     "states",
-    [["NA", "None", "007"], ["007", "7", "07"], ["1", "2", "goal"], ["True", "False", "né"]],
+    [
+        ["NA", "None", "007"],
+        ["007", "7", "07"],
+        ["1", "2", "goal"],
+        ["True", "False", "né"],
+        ["12e4", "1f3a"],
+        [str(2**60), str(2**60 + 1)],
+    ],
 )
 def test_labels_stay_text(read, states):
     episodes = read(HEADER, *(f"0,{state},1,0,0" for state in states))
     assert [episodes.labels[index] for index in episodes.observations] == states
+
+
+def test_labels_that_look_alike_are_one_state(read):
+    episodes = read(HEADER, "0,le café,1,0,0", "0, le\u00a0cafe\u0301 ,1,1,0")
+    assert episodes.labels == ("le café",)
 
 
 def test_labels_cover_next_states_and_actions(read):
@@ -177,6 +189,9 @@ def test_missing_rows_truncate_the_episode_with_a_warning(read):
         ([HEADER, '0,0,"1,234",1,0'], "'reward' is '1,234' in line 2"),
         ([HEADER.replace(",", ";"), "0;0;1,234;1;0"], "'reward' is '1,234' in line 2"),
         ([HEADER.replace(",", ";"), "0;0,5;1.234;1;0"], "'reward' is '1.234' in line 2"),
+        ([HEADER.replace(",", ";"), "0;0;1.000;1;0"], "'reward' is '1.000' in line 2"),
+        ([HEADER, '0,"0,1234",1,1,0'], "'state' is '0,1234' in line 2"),
+        ([HEADER, "0,0,1,0,0", "NaN,1,1,1,0"], "'episode' is 'NaN' in line 3"),
         ([HEADER, "0,0,1,2,0"], "'terminated' is '2' in line 2"),
         ([HEADER, "0,0,1,0,0", ",1,1,1,0"], "'episode' is empty or NaN in line 3"),
         ([HEADER, "0,0,1,0,0", "0,NA,1,1,0"], "'state' is 'NA' in line 3"),

@@ -1,6 +1,7 @@
 """Finding our columns in a table, and reading their cells as numbers, flags or labels."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,14 @@ import pandas as pd
 from vaml.errors import VamlError
 
 _REQUIRED = ("episode", "state", "reward", "terminated", "truncated")
+_ESSENTIAL = ("state", "reward")
 _OPTIONAL = ("action", "next_state", "step")
 _VECTORS = ("state", "action", "next_state")
 _FLAGS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
 _NO_NUMBER = re.compile(r"|-|na|n/a|nan|none|null|<na>|#[a-z/0]+[!?]?|[+-]?inf(inity)?", re.I)
-_INTEGER = re.compile(r"[+-]?\d+")
 _IDENTIFIER = re.compile(r"0\d+|-?\d{16,}")  # As a float it would lose digits.
-_PRINTED_ARRAY = re.compile(r"(array\(|tensor\()?[\[(].*\d\.", re.DOTALL)
+# Real numbers that would pass for labels: a printed array, or another locale's 0,125.
+_MISPRINTED = re.compile(r"(array\(|tensor\()?[\[(].*\d\.|-?\d+[.,]\d{3,}$", re.DOTALL)
 
 
 def normalise(name: str) -> str:
@@ -31,7 +33,7 @@ def find_columns(header: list[str], columns: Mapping[str, Any]) -> dict[str, lis
     places = {}
     for ours in _REQUIRED + _OPTIONAL:
         theirs = columns.get(ours, ours)
-        if theirs is None and ours not in ("state", "reward"):
+        if theirs is None and ours not in _ESSENTIAL:
             continue
         several = ours in _VECTORS and theirs is not None and not isinstance(theirs, str)
         wanted = [normalise(str(name)) for name in (theirs if several else [theirs])]
@@ -42,11 +44,11 @@ def find_columns(header: list[str], columns: Mapping[str, Any]) -> dict[str, lis
         if not (missing := [name for name in wanted if name not in names]):
             places[ours] = [names.index(name) for name in wanted]
         elif ours in _REQUIRED or ours in columns or len(wanted) > 1:
-            absent = ours not in ("state", "reward")
+            remedy = f"Add it, or name yours with columns={{'{ours}': 'your_column'}}."
+            if ours not in _ESSENTIAL:
+                remedy += f" If the log has none, pass columns={{'{ours}': None}}."
             raise VamlError(
-                f"There is no column '{missing[0]}', only: {', '.join(header)}. "
-                f"Add it, or name yours with columns={{'{ours}': 'your_column'}}"
-                + (f", or say that there is none with columns={{'{ours}': None}}." * absent or ".")
+                f"There is no column '{missing[0]}', only: {', '.join(header)}. {remedy}"
             )
     return places
 
@@ -87,10 +89,12 @@ class Table:
     def distinct(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's index `[N]` into a column's distinct texts. An empty cell reads ''."""
         codes, cells = pd.factorize(self.frame[place])
-        texts = [str(cell).strip() for cell in cells.tolist()] + [""] * bool((codes < 0).any())
+        texts = [unicodedata.normalize("NFC", " ".join(str(c).split())) for c in cells.tolist()]
+        if (codes < 0).any():
+            texts.append("")
         return codes, np.array(texts, object)
 
-    def text(self, place: int, optional: bool = False) -> np.ndarray:
+    def text(self, place: int, *, optional: bool = False) -> np.ndarray:
         codes, texts = self.distinct(place)
         self.check((texts == "")[codes] & (not optional), place, "Fill it in.")
         return texts[codes]
@@ -101,7 +105,7 @@ class Table:
         self.check((values != 0) & (values != 1), place, "Write true or false, or 1 or 0.")
         return values.astype(bool)
 
-    def numbers(self, place: int, optional: bool = False) -> np.ndarray:
+    def numbers(self, place: int, *, optional: bool = False) -> np.ndarray:
         """A column as `[N]`, or `[N, ...]` if its cells are lists. `optional` gaps become NaN."""
         cells = self.frame[place]
         empty = cells.isna().to_numpy()
@@ -120,7 +124,7 @@ class Table:
             values = np.array([self._number(text) for text in texts])[codes]
             empty = np.array([bool(_NO_NUMBER.fullmatch(text)) for text in texts])[codes]
         wrong = ~np.isfinite(values).reshape(len(values), -1).all(1) & ~(empty & optional)
-        self.check(wrong, place, f"Write a finite number, such as 1234{self.decimal}5.")
+        self.check(wrong, place, f"Write a finite, ungrouped number, such as 1234{self.decimal}5.")
         return values
 
     def holds_labels(self, place: int) -> bool:
@@ -129,15 +133,14 @@ class Table:
             return False
         codes, texts = self.distinct(place)
         numeric = np.isfinite([self._number(text) for text in texts])
-        if numeric.all():
-            return any(map(_IDENTIFIER.fullmatch, texts))
-        if not numeric.any():
-            printed = np.array([bool(_PRINTED_ARRAY.match(text)) for text in texts])
-            self.check(printed[codes], place, "Give each of its numbers a column of its own.")
-            return True
         words = not all(map(_NO_NUMBER.fullmatch, texts[~numeric]))
-        coded = any(map(_IDENTIFIER.fullmatch, texts))
-        return coded or (words and all(map(_INTEGER.fullmatch, texts[numeric])))
+        fractions = any(self.decimal in text for text in texts[numeric])
+        if not (any(map(_IDENTIFIER.fullmatch, texts)) or (words and not fractions)):
+            return False
+        misprinted = np.array([bool(_MISPRINTED.match(text)) for text in texts])
+        remedy = f"Give each number a column of its own, written like 1234{self.decimal}5."
+        self.check(misprinted[codes], place, remedy)
+        return True
 
     def _holds_lists(self, place: int) -> bool:
         first = self.frame[place].first_valid_index()

@@ -16,6 +16,9 @@ from vaml.data.transitions import Transitions
 from vaml.errors import VamlError
 from vaml.spaces import Codec
 
+_NESTED = ("observations", "actions", "next_observations")
+_FLAT = ("rewards", "terminated", "truncated", "has_next")
+
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
@@ -35,7 +38,11 @@ class Episodes:
     action_labels: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        steps = {name: arrays.map_arrays(np.asarray, batch) for name, batch in self._steps.items()}
+        steps = {
+            name: arrays.map_arrays(np.asarray, batch) if name in _NESTED else np.asarray(batch)
+            for name, batch in self._steps.items()
+            if batch is not None
+        }
         arrays.check_rows(steps)
         steps["rewards"] = arrays.as_scalars("rewards", steps["rewards"]).astype(np.float64)
         if self.has_next is None:
@@ -44,7 +51,7 @@ class Episodes:
             steps[name] = arrays.as_flags(name, steps[name])
         steps["truncated"][-1] |= ~steps["terminated"][-1]
 
-        steps["actions"] = _standardise(steps["actions"], self.action_space)
+        steps["actions"] = _standardise(steps.get("actions"), self.action_space)
         now = _standardise(steps["observations"], self.observation_space)
         then = _standardise(steps["next_observations"], self.observation_space)
         shapes = [arrays.map_arrays(np.shape, batch) for batch in (now, then)]
@@ -149,8 +156,7 @@ class Episodes:
 
     @property
     def _steps(self) -> dict[str, Batch]:
-        names = "observations actions rewards next_observations terminated truncated has_next"
-        return {name: getattr(self, name) for name in names.split()}
+        return {name: getattr(self, name) for name in _NESTED + _FLAT}
 
 
 def _standardise(batch: Batch, space: Space | None) -> Batch:

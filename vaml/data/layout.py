@@ -28,7 +28,7 @@ def infer_space(*batches: Batch, bounded: bool) -> Space:
             return spaces.Discrete(int(counts), start=int(low))
         return spaces.MultiDiscrete(counts.astype(np.int64), start=low.astype(np.int64))
     if bounded:
-        return spaces.Box(*(np.array(bound, np.float32, ndmin=1) for bound in (low, high)))
+        return spaces.Box(np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1))
     return spaces.Box(-np.inf, np.inf, first.shape[1:] or (1,), np.float32)
 
 

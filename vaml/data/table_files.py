@@ -3,19 +3,21 @@
 import csv
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from vaml.data.arrays import MAX_STEPS, check_size
+from vaml.data import arrays
 from vaml.data.columns import Table, find_columns, normalise
 from vaml.errors import VamlError, require
 
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 1000  # The header, the delimiter and the decimal mark are found within these.
+_FRACTION = re.compile(r"[+-]?\d*([.,])\d+(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 or 1.234 could be either.
 
 
 def read_parquet(path: Path, columns: Mapping[str, Any]) -> Table:
@@ -29,21 +31,23 @@ def read_parquet(path: Path, columns: Mapping[str, Any]) -> Table:
         steps += declared.num_rows
         for group in map(declared.row_group, range(declared.num_row_groups)):
             values += sum(group.column(i).num_values for i in range(group.num_columns))
-    check_size(steps, 8 * values)
+    arrays.check_size(steps, 8 * values)
     # The pandas metadata would hide columns in the index, and names types to be looked up.
     frame = dataset.read(list(names.values())).replace_schema_metadata().to_pandas()
     return Table(frame.set_axis(list(names), axis=1), names, places, unit="row")
 
 
 def read_csv(path: Path, columns: Mapping[str, Any]) -> Table:
-    check_size(0, path.stat().st_size)
+    arrays.check_size(0, path.stat().st_size)
     try:
         with path.open(encoding="utf-8-sig") as file:
             head = list(islice(file, _HEAD_LINES))
             start, delimiter = _find_header(head, columns)
             header, *rows = csv.reader(head[start:], delimiter=delimiter, skipinitialspace=True)
             places = find_columns(header, columns)
-            decimal = "." if delimiter == "," else _decimal_mark(rows)
+            ours = {place for group in places.values() for place in group}
+            cells = (cell for row in rows for place, cell in enumerate(row) if place in ours)
+            decimal = _decimal_mark(cells, delimiter)
             single = [places.get(name, []) for name in ("episode", "state", "next_state", "action")]
             file.seek(0)
             for _ in range(start + 1):
@@ -63,7 +67,7 @@ def read_csv(path: Path, columns: Mapping[str, Any]) -> Table:
                     na_values=[""],
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                    nrows=MAX_STEPS + 1,
+                    nrows=arrays.MAX_STEPS + 1,
                 )
     except UnicodeDecodeError as error:
         raise VamlError("This is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -72,7 +76,7 @@ def read_csv(path: Path, columns: Mapping[str, Any]) -> Table:
             f"The rows below the header do not match its {len(header)} columns ({error}). "
             f"Name every column, and put quotes around cells that hold {delimiter!r}."
         ) from error
-    check_size(len(frame), 0)
+    arrays.check_size(len(frame), 0)
     frame.index += start + 2
     return Table(frame.dropna(how="all"), dict(enumerate(header)), places, "line", decimal)
 
@@ -92,10 +96,12 @@ def _find_header(lines: list[str], columns: Mapping[str, Any]) -> tuple[int, str
     return max(((line, delimiter) for line in titles for delimiter in _DELIMITERS), key=merit)
 
 
-def _decimal_mark(rows: list[list[str]]) -> str:
-    """A comma, if some number can only be read that way and none needs a point."""
-    number = re.compile(r"[+-]?\d*([.,])\d+(e[+-]?\d+)?", re.IGNORECASE)
-    grouped = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 could be either.
-    cells = (cell.strip() for row in rows for cell in row)
-    marks = {m[1] for c in cells if (m := number.fullmatch(c)) and not grouped.fullmatch(c)}
-    return "," if marks == {","} else "."
+def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """The mark that the numbers among `cells` leave no doubt about, or else one that refuses them.
+
+    A file with semicolons may come from a locale where 1.234 is above a thousand.
+    """
+    numbers = [match for cell in cells if (match := _FRACTION.fullmatch(cell.strip()))]
+    marks = {match[1] for match in numbers if not _GROUPED.fullmatch(match[0])}
+    doubtful = delimiter == ";" and not marks and {match[1] for match in numbers} == {"."}
+    return "," if doubtful or (delimiter != "," and marks == {","}) else "."
