@@ -1,0 +1,92 @@
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+import vaml
+from vaml.cli import returns
+from vaml.cli.main import config_directory
+from vaml.errors import VamlError
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def run(options, name="returns", module=returns):
+        with initialize_config_dir(str(config_directory()), version_base="1.3"):
+            module.run(OmegaConf.to_container(compose(name, options.split()), resolve=True))
+
+    return run
+
+
+def test_labels_from_a_file_stay_text(command, tmp_path, capsys):
+    labels = ["=1+1", "007", "$\\bad$"]
+    rows = {"episode": range(30), "who": labels * 10, "profit": [1, 2, 3] * 10}
+    pd.DataFrame(rows).assign(terminated=True, truncated=False).to_csv("log.csv", index=False)
+    options = "data=log.csv columns={state:who,reward:profit} quantiles=[0.25] cvar=0.05 out=a"
+    command(options)
+
+    assert "Estimate: Bellman, for each state" in capsys.readouterr().out
+    assert vaml.load_returns("a").mean(labels).tolist() == pytest.approx([1, 2, 3])
+    cells = pd.read_csv("a/cells.csv")
+    assert list(cells) == ["cell", "count", "mean", "q25", "cvar5", "states"]
+    assert cells["count"].tolist() == [10] * 3
+    assert cells["states"].tolist() == [f"'{label}" for label in labels]
+    assert sorted(pd.read_csv("a/states.csv")["mean"]) == pytest.approx([1, 2, 3])
+    assert {path.name for path in tmp_path.glob("a/*.png")} == {
+        "distributions.png",
+        "partition.png",
+    }
+    with pytest.raises(VamlError, match="already holds"):
+        command(options)
+
+
+def test_an_environment_with_the_users_policy(command, tmp_path):
+    (tmp_path / "climbing.py").write_text("def policy(observation):\n    return 0\n")
+    command("env.id=vaml/GridWorld-v0 policy=climbing:policy method=paper paper.beta=152 out=a")
+    model = vaml.load_returns("a")
+    assert model.counts.sum() == 200  # Going up ends each episode at once.
+    assert model.cell(np.arange(16)).tolist() == [0] * 8 + [1] * 8
+
+
+def test_pendulum_is_valued_beyond_its_time_limit(command):
+    command("env.id=Pendulum-v1 env.time_limit=20 episodes=10 markov=false out=a")
+    assert (vaml.load_returns("a").cells.mean < -330).all()  # The most that 20 steps can cost.
+
+
+@pytest.mark.slow
+def test_a_trained_agent_and_back_into_training(command):
+    from vaml.cli import train
+
+    lake = "env.id=FrozenLake-v1 +env.kwargs.is_slippery=false"
+    command(f"{lake} steps=1500 out=agent", "train", train)
+    command("run=agent episodes=20 out=a")
+    model = vaml.load_returns("a")
+    assert model.gamma == vaml.load_agent("agent").planner.gamma
+    assert model.mean([0]) == pytest.approx(model.gamma**5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "one source"),
+        ("data=a.csv run=b", "one source"),
+        ("data=a.csv policy=a:b", "policy"),
+        ("data=a.csv", "no file a.csv"),
+        ("run=nowhere", "holds no run"),
+        ("env.id=Taxi-v4 gamma=1.2", "gamma"),
+        ("env.id=Taxi-v4 method=best", "method"),
+        ("env.id=Taxi-v4 cvar=10", "levels"),
+        ("env.id=Taxi-v4 episodes=many", "episodes"),
+        ("env.id=Taxi-v4 method=paper paper.beta=high", "paper.beta"),
+    ],
+)
+def test_bad_options_are_named_and_leave_nothing(command, options, message, tmp_path):
+    with pytest.raises(VamlError, match=message):
+        command(f"{options} out=a")
+    assert not (tmp_path / "a").exists()

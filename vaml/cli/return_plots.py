@@ -1,0 +1,78 @@
+"""The figures of `vaml returns`. A cell has the same colour in both."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from vaml.data import Episodes
+from vaml.maxent import ReturnModel
+from vaml.maxent.states import DiscreteStates
+from vaml.plots import panels
+
+_MOST_POINTS, _MOST_LABELS = 5000, 24
+
+
+def distributions_figure(model: ReturnModel) -> Figure:
+    figure, (axis,) = panels(width=7)
+    colours, laws = _colour_bar(axis, model), model.cells
+    for cell, cdf in enumerate(laws.probs.cumsum(-1).numpy()):
+        steps = np.r_[laws.atoms[0], laws.atoms], np.r_[0, cdf]
+        axis.step(*steps, where="post", color=colours.to_rgba(np.array(cell)), linewidth=1.2)
+    low, high = laws.icdf(0.005).min().item(), laws.icdf(0.995).max().item()
+    margin = 0.03 * (high - low) or 1
+    axis.set(xlim=(low - margin, high + margin), xlabel="return g", ylabel="P(return ≤ g)")
+    axis.set_title("The return from each cell")
+    return figure
+
+
+def partition_figure(model: ReturnModel, episodes: Episodes) -> Figure:
+    figure, (axis,) = panels(width=7)
+    colours = _colour_bar(axis, model)
+    style = {"cmap": colours.cmap, "norm": colours.norm}
+    if isinstance(model.states, DiscreteStates):
+        _draw_states(axis, model, model.states, style)
+    else:
+        _draw_points(axis, model, model.states.encode(episodes.observations), style)
+    axis.set_title("States that behave alike")
+    return figure
+
+
+def _draw_states(axis: Axes, model: ReturnModel, states: DiscreteStates, style: Any) -> None:
+    names = states.names.to_numpy()[:: 1 + len(states.names) // _MOST_POINTS]
+    means = model.mean(names)
+    places = np.arange(len(names)) if states.text else names
+    axis.vlines(places, model.quantile(names, 0.1), model.quantile(names, 0.9), "0.85", zorder=0)
+    axis.scatter(places, means, c=model.cell(names), s=18, **style)
+    axis.set(xlabel="state", ylabel="mean return, with 10% to 90%")
+    axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+    # The default font has few scripts, and states.csv lists every label anyway.
+    if states.text and len(names) <= _MOST_LABELS and all(max(n, default="") < "ɐ" for n in names):
+        labels = [name[:20] for name in names]
+        axis.set_xticks(places, labels, rotation=45, ha="right", parse_math=False)
+
+
+def _draw_points(axis: Axes, model: ReturnModel, states: np.ndarray, style: Any) -> None:
+    """On the two coordinates that the partition cuts most often."""
+    states = states[:: 1 + len(states) // _MOST_POINTS]
+    cuts = np.isfinite(model.partition.boxes(states.shape[1])).sum((0, 1))
+    columns = np.argsort(-cuts, kind="stable")[:2]
+    across, up = states[:, columns[0]], states[:, columns[-1]]
+    axis.set(xlabel=f"state_{columns[0]}", ylabel=f"state_{columns[-1]}")
+    if len(columns) == 1:
+        up = model.cells.mean.numpy()[model.partition.apply_to(states)]
+        axis.set_ylabel("mean return of the cell")
+    axis.scatter(across, up, c=model.partition.apply_to(states), s=4, linewidths=0, **style)
+
+
+def _colour_bar(axis: Axes, model: ReturnModel) -> ScalarMappable:
+    cells = len(model.counts)
+    colours = ScalarMappable(Normalize(-0.5, cells - 0.5), colormaps["turbo"].resampled(cells))
+    ticks = MaxNLocator(integer=True, min_n_ticks=1)
+    axis.figure.colorbar(colours, ax=axis, ticks=ticks, label="cell, by mean return")
+    return colours

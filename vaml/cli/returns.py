@@ -1,0 +1,105 @@
+"""`vaml returns`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from vaml.agent import load_agent
+from vaml.cli.code import check_options, import_plugins, user_function
+from vaml.cli.return_plots import distributions_figure, partition_figure
+from vaml.cli.runs import Config, claimed, stored_env
+from vaml.data import Episodes, read_episodes, write_csv
+from vaml.envs import make_env, run_episodes
+from vaml.errors import VamlError, check_positive
+from vaml.maxent import ReturnModel, cell_table, factorise, fit_paper, fit_returns, state_table
+from vaml.maxent.fitting import check_gamma
+from vaml.maxent.model import check_levels
+from vaml.maxent.states import DiscreteStates
+from vaml.plots import save_figure
+
+DEFAULT_GAMMA = 0.99
+
+
+def run(config: Config) -> None:
+    import_plugins(config)
+    check_positive(threads=config["threads"])
+    torch.set_num_threads(config["threads"])
+    fit = _method(config)
+    quantiles, cvar = config["quantiles"], config["cvar"]
+    quantiles = quantiles if isinstance(quantiles, list) else [quantiles]
+    check_levels([*quantiles, cvar])
+    if config["gamma"] is not None:
+        check_gamma(config["gamma"])
+
+    with claimed(config["out"], config) as out:
+        episodes, usual_gamma = _episodes(config)
+        model = fit(episodes, usual_gamma if config["gamma"] is None else config["gamma"])
+        model.save(out)
+        cells = cell_table(model, quantiles, cvar)
+        write_csv(cells, out / "cells.csv")
+        if isinstance(model.states, DiscreteStates):
+            write_csv(state_table(model, quantiles, cvar), out / "states.csv")
+        save_figure(distributions_figure(model), out / "distributions.png")
+        save_figure(partition_figure(model, episodes), out / "partition.png")
+    _report(episodes, model, cells, out)
+
+
+def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
+    options = check_options(
+        fit_returns, "", {key: config[key] for key in ("cells", "markov", "seed")}
+    )
+    if config["seed"] < 0:
+        raise VamlError(f"seed must be 0 or more, not {config['seed']}.")
+    match config["method"]:
+        case "auto":
+            return partial(fit_returns, **options)
+        case "paper" if config["cells"] is None:
+            paper = check_options(factorise, "paper", config["paper"])
+            return partial(fit_paper, seed=config["seed"], **paper)
+        case "paper":
+            raise VamlError("method=paper takes no cells=. Set paper.beta or paper.max_splits.")
+    raise VamlError(f"method must be auto or paper, not {config['method']!r}.")
+
+
+def _episodes(config: Config) -> tuple[Episodes, float]:
+    """Read or play the episodes. Also gives the discount to use if the user names none."""
+    data, run, env = config["data"], config["run"], config["env"]
+    if [data is not None, run is not None or env["id"] is not None].count(True) != 1:
+        raise VamlError("Give one source of episodes: data=FILE, run=DIR or env.id=NAME.")
+    if config["policy"] is not None and (data is not None or run is not None):
+        raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
+    if data is not None:
+        return read_episodes(str(data), config["columns"]), DEFAULT_GAMMA
+
+    check_options(run_episodes, "", {"episodes": config["episodes"]})
+    play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
+    if run is not None:
+        make = partial(make_env, **stored_env(run, env["id"]))
+        agent = load_agent(str(run), reward=user_function(config, "reward"))
+        return play(make, agent), agent.planner.gamma
+    make = partial(make_env, **check_options(make_env, "env", env))
+    with make() as probe:
+        actions = probe.action_space
+    actions.seed(config["seed"])
+    return play(
+        make, user_function(config, "policy") or (lambda _: actions.sample())
+    ), DEFAULT_GAMMA
+
+
+def _report(episodes: Episodes, model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:
+    cut = (episodes.truncated & ~episodes.terminated).sum()
+    completed = f" ({cut:,} truncated, and completed from other steps)" if cut else ""
+    print(f"{len(episodes):,} steps in {episodes.ends.sum():,} episodes{completed}.")
+    print(f"Discount: {model.gamma:g}. Estimate: {model.estimator}.\n")
+    header, *rows = (
+        cells.drop(columns="states")
+        .to_string(index=False, float_format="{:.4g}".format)
+        .splitlines()
+    )
+    print(f"{header}  states")
+    for row, states in zip(rows, cells["states"], strict=True):
+        print(f"{row}  {states if len(states) <= 80 else states[:77] + '...'}")
+    print(f"\nSaved the model, tables and plots in {out}")

@@ -1,0 +1,199 @@
+"""Max-Ent return densities as torch modules: p(g | s) ∝ exp(λ(s)·T(g))."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.optimize import linprog
+from scipy.special import log_softmax, logsumexp
+from torch import Tensor, nn
+
+from vaml.errors import VamlError
+from vaml.maxent import paper
+from vaml.maxent.distribution import ReturnDistribution
+from vaml.maxent.newton import Dual, NoFiniteSolution, minimise
+from vaml.maxent.statistics import Moments, Statistics
+from vaml.maxent.support import Support
+
+
+class ReturnDensity(nn.Module):
+    """`network` maps states to the multipliers `[..., K]` of the K `statistics`."""
+
+    points: Tensor
+    log_weights: Tensor
+
+    def __init__(self, network: nn.Module, statistics: Statistics, support: Support) -> None:
+        super().__init__()
+        self.network, self.statistics, self.support = network, statistics, support
+        self.register_buffer("points", torch.tensor(support.points), persistent=False)
+        self.register_buffer("log_weights", torch.tensor(support.weights).log(), persistent=False)
+
+    def forward(self, states: Tensor) -> ReturnDistribution:
+        return ReturnDistribution(self.points, self._logits(self.network(states)).softmax(-1))
+
+    def nll(self, states: Tensor, returns: Tensor) -> Tensor:
+        """-log p(g | s) of each sample, `[N]`."""
+        multipliers = self.network(states)
+        return self._log_partition(multipliers) - (multipliers * self.statistics(returns)).sum(-1)
+
+    def check_samples(self, states: ArrayLike, returns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The samples as arrays, if there is one return on the support for each state."""
+        states, returns = np.asarray(states), np.asarray(returns, np.float64)
+        if returns.shape != states.shape[:1] or not len(returns):
+            raise VamlError(
+                f"Expected one return for each of at least one state; got states of shape "
+                f"{states.shape} and returns of shape {returns.shape}."
+            )
+        self.support.check(returns)
+        return states, returns
+
+    def _log_partition(self, multipliers: Tensor) -> Tensor:
+        return self._logits(multipliers).logsumexp(-1)
+
+    def _logits(self, multipliers: Tensor) -> Tensor:
+        return multipliers.to(self.points) @ self.statistics(self.points).T + self.log_weights
+
+
+class _CellTable(nn.Module):
+    def __init__(self, aggregation: Callable[[Tensor], Tensor], cells: int, size: int) -> None:
+        super().__init__()
+        self.aggregation = aggregation
+        self.multipliers = nn.Parameter(torch.zeros(cells, size, dtype=torch.float64))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.multipliers[self.aggregation(states)]
+
+
+class CellDensity(ReturnDensity):
+    """One density for each cell. `aggregation` numbers the cell of each state, from 0."""
+
+    network: _CellTable
+
+    def __init__(
+        self,
+        aggregation: Callable[[Tensor], Tensor],
+        cells: int,
+        statistics: Statistics,
+        support: Support,
+    ) -> None:
+        size = statistics(torch.tensor(support.low, dtype=torch.float64)).shape[-1]
+        super().__init__(_CellTable(aggregation, cells, size), statistics, support)
+
+    @property
+    def multipliers(self) -> Tensor:
+        """λ, `[cells, K]`."""
+        return self.network.multipliers
+
+    @torch.no_grad()
+    def fit(self, states: ArrayLike, returns: ArrayLike, prior: float = 0.0) -> Self:
+        """Match each cell's mean statistics exactly, by Newton's method.
+
+        `prior` adds that many uniform samples to every cell, so that a solution always exists.
+        A cell without samples stays uniform.
+        """
+        states, returns = self.check_samples(states, returns)
+        cells = self.network.aggregation(torch.tensor(states, device=self.points.device)).cpu()
+        values = self.statistics(torch.tensor(returns))
+        table = self.statistics(self.points).numpy(force=True)
+        base = self.support.weights / self.support.weights.sum()
+
+        counts = cells.bincount(minlength=len(self.multipliers)).numpy()
+        sums = values.new_zeros(self.multipliers.shape).index_add(0, cells, values).numpy()
+        priors = np.where(counts > 0, prior, 1.0)[:, None]
+        moments = (sums + priors * (base @ table)) / (counts[:, None] + priors)
+        self.multipliers.copy_(torch.tensor(_match(moments, table, base, check=prior <= 0)))
+        return self
+
+
+class JointDensity(CellDensity):
+    """The paper's model: features g·1[s in cell], normalised over states and returns together.
+
+    Nothing ties a cell's mass to its share of the samples, so E[g | s] is biased, and changes
+    when a constant is added to the returns. `CellDensity` with `Moments(1)` has neither fault.
+    """
+
+    cell_of_state: Tensor
+
+    def __init__(self, cell_of_state: ArrayLike, support: Support) -> None:
+        cells = torch.tensor(np.asarray(cell_of_state))
+        if cells.min() < 0 or not cells.bincount().all():
+            raise VamlError("Number the cells from 0, and give each of them at least one state.")
+        super().__init__(self._cell, int(cells.max()) + 1, Moments(1), support)
+        self.register_buffer("cell_of_state", cells)
+
+    @torch.no_grad()
+    def fit(self, states: ArrayLike, returns: ArrayLike, prior: float = 0.0) -> Self:
+        """Algorithm 1."""
+        if prior:
+            raise VamlError("The paper's model takes no prior. Use CellDensity.")
+        sums = self._sums(states, returns)
+        if not paper.has_solution(sums, self.support):
+            raise NoFiniteSolution(
+                "No finite multipliers fit these returns: they all lie on the support's edge, or a "
+                "cell is empty on a support of one sign. Widen the support or merge the cell."
+            )
+        multipliers, _ = paper.solve(paper.CellSums(*np.array(sums)[:, None]), self.support)
+        self.multipliers.copy_(torch.from_numpy(multipliers.T))
+        return self
+
+    def bound(
+        self, states: ArrayLike, returns: ArrayLike, delta: float = 0.1, form: str = "corrected"
+    ) -> float:
+        """The term B that Theorem 1 adds to the training loss; see `paper.rademacher`."""
+        multipliers = self.multipliers.numpy(force=True)[:, 0]
+        sums = self._sums(states, returns)
+        return float(paper.variance_bound(multipliers, sums, self.support, delta, form))
+
+    def _cell(self, states: Tensor) -> Tensor:
+        return self.cell_of_state[states]
+
+    def _sums(self, states: ArrayLike, returns: ArrayLike) -> paper.CellSums:
+        cell_of_state = self.cell_of_state.numpy(force=True)
+        return paper.CellSums.of(cell_of_state, *self.check_samples(states, returns))
+
+    def _log_partition(self, multipliers: Tensor) -> Tensor:
+        per_cell = super()._log_partition(self.multipliers)
+        return per_cell[self.cell_of_state].logsumexp(0)
+
+
+def _match(moments: np.ndarray, table: np.ndarray, base: np.ndarray, check: bool) -> np.ndarray:
+    """The multipliers `[cells, K]` that tilt `base [A]` to `moments` of `table [A, K]`."""
+    # Whitening makes the solver blind to the statistics' scale and to redundancy among them.
+    centre = base @ table
+    scale = np.abs(table - centre).max(0).clip(min=1e-300)
+    weighted = np.sqrt(base)[:, None] * (table - centre) / scale
+    _, spreads, axes = np.linalg.svd(weighted, full_matrices=False)
+    kept = spreads > 1e-12 * spreads[0]
+    whiten = (axes[kept] / spreads[kept, None] / scale).T
+    table, moments = (table - centre) @ whiten, (moments - centre) @ whiten
+
+    for cell, target in enumerate(moments if check else ()):
+        if not _is_interior(target, table):
+            raise NoFiniteSolution(
+                f"No finite multipliers fit cell {cell}: its returns are too few or too "
+                "concentrated for these statistics. Use fewer statistics, or a prior above 0."
+            )
+
+    products = (table[:, :, None] * table[:, None]).reshape(len(table), -1)
+
+    def dual(multipliers: np.ndarray, cells: np.ndarray) -> Dual:
+        logits = multipliers @ table.T + np.log(base)
+        probs = np.exp(log_softmax(logits, -1))
+        mean = probs @ table
+        hessian = (probs @ products).reshape(*mean.shape, -1) - mean[:, :, None] * mean[:, None]
+        gradient = mean - moments[cells]
+        step = -np.linalg.solve(hessian + 1e-13 * np.eye(table.shape[1]), gradient[..., None])
+        value = logsumexp(logits, -1) - (multipliers * moments[cells]).sum(-1)
+        return Dual(value, gradient, step[..., 0])
+
+    return minimise(dual, np.zeros_like(moments)) @ whiten.T
+
+
+def _is_interior(moments: np.ndarray, table: np.ndarray) -> bool:
+    """Whether a mixture with these moments can give weight to the base measure, whose are 0."""
+    rows = np.vstack([table, np.zeros(table.shape[1])])
+    base_weight = np.eye(1, len(rows), len(table))[0]
+    mixture = linprog(-base_weight, A_eq=[*rows.T, np.ones(len(rows))], b_eq=[*moments, 1])
+    return bool(mixture.success and -mixture.fun > 1e-9)

@@ -1,0 +1,148 @@
+"""A fitted model of returns: what users query, save and load."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from vaml import storage
+from vaml.errors import VamlError
+from vaml.features import Aggregation, FeatureMap
+from vaml.maxent.distribution import ReturnDistribution
+from vaml.maxent.partition import Partition
+from vaml.maxent.states import ContinuousStates, States
+from vaml.registry import register
+from vaml.spaces import Codec
+
+_CHUNK = 2048
+
+
+@register("returns", "model")
+class ReturnModel(nn.Module):
+    """The distribution of the discounted return from each state. Batched NumPy in and out.
+
+    A state's law on the `atoms` is the mean, over `members`, of the row of `laws` for its cell.
+    `partition` holds the cells to report, in order of mean return, and `counts` and `cell_laws`
+    their logged steps and mean laws. `estimator` says in words how the laws were found.
+    """
+
+    def __init__(
+        self,
+        states: States,
+        atoms: Tensor,
+        members: Sequence[Partition],
+        laws: Sequence[Tensor],
+        partition: Partition,
+        counts: Tensor,
+        cell_laws: Tensor,
+        gamma: float,
+        estimator: str,
+    ) -> None:
+        super().__init__()
+        self.states, self.atoms, self.members, self.laws = states, atoms, list(members), laws
+        self.partition, self.counts = partition, counts.numpy()
+        self.cells = ReturnDistribution(atoms, cell_laws)
+        self.gamma, self.estimator = gamma, estimator
+
+    def forward(self, states: Any) -> ReturnDistribution:
+        return self._distribution(self.states.encode(states))
+
+    def mean(self, states: Any) -> np.ndarray:
+        return self._evaluate(lambda law, _: law.mean, states, 0.0)
+
+    def std(self, states: Any) -> np.ndarray:
+        return self._evaluate(lambda law, _: law.stddev, states, 0.0)
+
+    def cdf(self, states: Any, value: ArrayLike) -> np.ndarray:
+        """P(G ≤ value). Here and below, give one number for all states, or one for each."""
+        return self._evaluate(ReturnDistribution.cdf, states, value)
+
+    def quantile(self, states: Any, level: ArrayLike) -> np.ndarray:
+        check_levels(level, allow_zero=True)
+        return self._evaluate(ReturnDistribution.icdf, states, level)
+
+    def cvar(self, states: Any, level: ArrayLike) -> np.ndarray:
+        """The mean of the worst `level` share of returns."""
+        check_levels(level)
+        return self._evaluate(ReturnDistribution.cvar, states, level)
+
+    def cell(self, states: Any) -> np.ndarray:
+        """The reported cell of each state; -1 for a discrete state that was never seen."""
+        return self.partition.apply_to(self.states.encode(states))
+
+    def seen(self, states: Any) -> np.ndarray:
+        """Whether a discrete state was logged, or a continuous one is within the logged range."""
+        return self.states.seen(self.states.encode(states))
+
+    def aggregation(self, codec: Codec) -> FeatureMap:
+        """Indicators of the cells, on states that `codec` encodes. Unseen states share one more."""
+        if isinstance(self.states, ContinuousStates):
+            if codec.size != len(self.states.low):
+                raise VamlError(
+                    f"These cells divide states of {len(self.states.low)} coordinates, but "
+                    f"{codec.space} has {codec.size}. Fit returns in the same environment."
+                )
+            return LearnedAggregation(codec, self.partition)
+        if not codec.finite or codec.size != 1:
+            raise VamlError(
+                f"These cells divide discrete states, not {codec.space}. Fit returns in the same "
+                "environment."
+            )
+        if self.states.text:
+            raise VamlError("These cells divide text labels, which a space does not number.")
+        cells = self.cell(codec.decode(codec.enumerate()))
+        return Aggregation(codec, torch.from_numpy(cells % (self.partition.size + 1)))
+
+    def save(self, directory: str | Path) -> None:
+        storage.save(directory, returns=self)
+
+    def _distribution(self, encoded: np.ndarray) -> ReturnDistribution:
+        rows = torch.from_numpy(encoded)
+        total = torch.zeros(len(rows), len(self.atoms), dtype=torch.float64)
+        for member, laws in zip(self.members, self.laws, strict=True):
+            total += laws[member(rows)]
+        return ReturnDistribution(self.atoms, total)
+
+    def _evaluate(
+        self, statistic: Callable[[Any, Tensor], Tensor], states: Any, argument: ArrayLike
+    ) -> np.ndarray:
+        encoded, arguments = self.states.encode(states), torch.tensor(np.array(argument, float))
+        if arguments.shape not in [(), (len(encoded),)] or arguments.isnan().any():
+            raise VamlError(f"Give one number, or one for each of the {len(encoded)} states.")
+        arguments = arguments.expand(len(encoded))
+        results = np.empty(len(encoded))
+        for start in range(0, len(encoded), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            results[rows] = statistic(self._distribution(encoded[rows]), arguments[rows]).numpy()
+        return results
+
+
+@register("features", "learned_aggregation")
+class LearnedAggregation(FeatureMap):
+    """Indicators of the cells that a return model found among continuous states."""
+
+    smooth = False
+
+    def __init__(self, states: Codec, partition: Partition) -> None:
+        super().__init__()
+        self.states, self.partition, self.size = states, partition, partition.size
+
+    def forward(self, states: Tensor) -> Tensor:
+        cells = self.partition(states.reshape(-1, self.states.size)).view(states.shape[:-1])
+        return nn.functional.one_hot(cells, self.size).to(states)
+
+
+def load_returns(directory: str | Path) -> ReturnModel:
+    """Open a model that `vaml returns` or `ReturnModel.save` wrote."""
+    return storage.load(directory, "returns")
+
+
+def check_levels(levels: ArrayLike, allow_zero: bool = False) -> None:
+    shares = np.asarray(levels)
+    numbers = shares.dtype.kind in "iuf"
+    if not (numbers and ((shares <= 1) & (shares >= 0 if allow_zero else shares > 0)).all()):
+        raise VamlError(f"Quantile and CVaR levels lie between 0 and 1, as 0.1 does; got {shares}.")
