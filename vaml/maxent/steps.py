@@ -110,7 +110,7 @@ class Steps:
         return np.nanmin(repeated_forever), np.nanmax(repeated_forever)
 
     def _lenders(self, cells: np.ndarray, lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """For each step whose successor is lost, one from its cell with the closest reward, or -1."""
+        """For each step without a successor, one from its cell with the closest reward, or -1."""
         order = np.lexsort((rng.random(len(self)), self.rewards, cells))
         usable = (~lost & (self.discounts > 0))[order]
         below = usable.cumsum()[np.argsort(order)[lost]]

@@ -1,0 +1,13 @@
+defaults:
+  - override hydra/job_logging: none
+  - _self_
+
+study: discrete  # Or truncation, pendulum, or cartpole, which needs quantile-forest.
+episodes: [50, 200, 1000]
+seeds: 10
+out: runs/returns_accuracy
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
