@@ -1,6 +1,6 @@
 """Errors of return estimates against the true distributions, beside the alternatives."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +47,7 @@ def quantile_forests(log: Episodes, gamma: float, truth: Truth) -> Estimates:
     from quantile_forest import ExtraTreesQuantileRegressor, RandomForestQuantileRegressor
 
     returns, levels = logged_returns(log, gamma), (np.arange(200) + 0.5) / 200
-    settings = [("extra", ExtraTreesQuantileRegressor, leaf, 4) for leaf in (10, 20, 50, 100)]
+    settings = [("extra", ExtraTreesQuantileRegressor, leaf, 4) for leaf in (10, 20, 50, 100, 200)]
     settings += [("random", RandomForestQuantileRegressor, leaf, 2) for leaf in (100, 400)]
     for name, kind, leaf, features in settings:
         forest = kind(32, min_samples_leaf=leaf, max_features=features, max_samples_leaf=None)
@@ -60,7 +60,8 @@ def mishandled_cuts(log: Episodes, gamma: float, truth: Truth) -> Estimates:
     yield "cuts as ends", model_cdf(fit_returns(replace(log, terminated=log.ends), gamma), truth)
 
 
-STUDIES = {  # The rivals, and each task's time limit.
+# Each study's rivals, and its tasks with their time limits.
+STUDIES: dict[str, tuple[Callable[..., Estimates], Mapping[str, int | None]]] = {
     "discrete": (discrete, dict.fromkeys(["GridWorld", "FrozenLake", "CliffWalking", "Taxi"])),
     "cartpole": (quantile_forests, {"CartPole": None}),
     "truncation": (mishandled_cuts, {"FrozenLake": 100}),
@@ -85,9 +86,8 @@ def main(config: DictConfig) -> None:
     columns = ["task", "episodes", "seed", "chosen", "method", "W1", "CVaR error"]
     results = pd.DataFrame(rows, columns=columns)
     write_csv(results, Path(config.out, f"{config.study}.csv"))
-    for error, summary in [("W1", "mean"), ("W1", "sem"), ("CVaR error", "mean")]:
-        table = results.pivot_table(error, ["task", "episodes"], "method", summary, sort=False)
-        print(f"\n{error}, {summary}\n{table.to_string(float_format='{:.3g}'.format)}")
+    groups = results.groupby(["task", "episodes", "method"], sort=False)[["W1", "CVaR error"]]
+    print(groups.agg(["mean", "sem"]).to_string(float_format="{:.3g}".format))
     print(results[results["method"] == "default"].groupby("task")["chosen"].value_counts())
 
 

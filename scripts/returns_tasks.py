@@ -58,6 +58,15 @@ class Simulated(ABC):
         states, rewards, next_states, ended, cut = (column[order] for column in columns)
         return Episodes(states, None, rewards, next_states, ended, cut)
 
+    def returns(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The return of one rollout from each state."""
+        running, returns, discount = np.arange(len(states)), np.zeros(len(states)), 1.0
+        while len(running) and discount > 1e-3:
+            states, rewards, ended = self.step(states, rng)
+            returns[running] += discount * rewards
+            running, states, discount = running[~ended], states[~ended], discount * self.gamma
+        return returns
+
 
 class ToyText(Simulated):
     """The optimal policy with ε = 0.1 in a Gymnasium table. Returns lie within `span`."""
@@ -137,12 +146,7 @@ class Control(Simulated):
         rng = np.random.default_rng(10**6)
         origins = rng.choice(self.log(500, 10**6, self.limit).observations, 300)
         grid = np.linspace(*self.span, 1001)
-        states = origins.repeat(self.rollouts, 0)
-        running, returns, discount = np.arange(len(states)), np.zeros(len(states)), 1.0
-        while len(running) and discount > 1e-3:
-            states, rewards, ended = self.step(states, rng)
-            returns[running] += discount * rewards
-            running, states, discount = running[~ended], states[~ended], discount * self.gamma
+        returns = self.returns(origins.repeat(self.rollouts, 0), rng)
         cdf = np.array([empirical_cdf(row, grid) for row in returns.reshape(300, -1)])
         return Truth(origins, np.full(300, 1 / 300), grid, cdf)
 

@@ -4,7 +4,7 @@ defaults:
 
 study: newton  # Which needs maxentropy. Or factorise, or scaling.
 task: FrozenLake  # For scaling. Also Taxi, CartPole, Pendulum or ManyStates.
-steps: [100000, 300000, 1000000]
+steps: [100000, 1000000]
 
 hydra:
   output_subdir: null

@@ -163,6 +163,25 @@ def test_constant_returns(rows, reward, vectors):
     assert model.cdf([0, 0], [reward - 1e-6, reward]).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_any_small_log_gives_ordered_answers_within_reach(seed):
+    rng = np.random.default_rng(seed)
+    rows, gamma = rng.integers(1, 40), rng.choice([0, 0.5, 0.99])
+    states = rng.integers(6, size=rows + 1) if seed % 3 else rng.normal(size=(rows + 1, 2))
+    rewards = rng.standard_cauchy(rows).round(seed % 2) * 10.0 ** rng.integers(-8, 8)
+    terminated, truncated, lost = rng.random((3, rows)) < rng.choice([0, 0.2, 1], (3, 1))
+    log = Episodes(
+        states[:-1], None, rewards, states[1:], terminated, truncated, ~(lost & truncated)
+    )
+    model = fit_returns(log, gamma)
+
+    reach = np.abs(rewards).max() / (1 - gamma)
+    answers = [model.quantile(states, 0), model.cvar(states, 0.3), model.mean(states)]
+    ladder = np.broadcast_arrays(-reach, *answers, model.quantile(states, 1), reach)
+    assert (np.diff(ladder, axis=0) >= -1e-6 * reach).all()
+    assert cell_table(model)["count"].sum() == rows
+
+
 def test_a_single_episode_is_taken_at_its_word():
     ended = np.array([False, False, True])
     log = Episodes(np.arange(3), None, np.array([1.0, 2, 4]), np.arange(1, 4), ended, ended & False)

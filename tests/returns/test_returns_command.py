@@ -60,7 +60,7 @@ def test_pendulum_is_valued_beyond_its_time_limit(command):
 
 
 @pytest.mark.slow
-def test_a_trained_agent_and_back_into_training(command):
+def test_a_trained_agent_is_valued_with_its_own_discount(command):
     from vaml.cli import train
 
     lake = "env.id=FrozenLake-v1 +env.kwargs.is_slippery=false"

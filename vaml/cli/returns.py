@@ -48,9 +48,8 @@ def run(config: Config) -> None:
 
 
 def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
-    options = check_options(
-        fit_returns, "", {key: config[key] for key in ("cells", "markov", "seed")}
-    )
+    options = {key: config[key] for key in ("cells", "markov", "seed")}
+    check_options(fit_returns, "", options)
     if config["seed"] < 0:
         raise VamlError(f"seed must be 0 or more, not {config['seed']}.")
     match config["method"]:
@@ -67,7 +66,7 @@ def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
 def _episodes(config: Config) -> tuple[Episodes, float]:
     """Read or play the episodes. Also gives the discount to use if the user names none."""
     data, run, env = config["data"], config["run"], config["env"]
-    if [data is not None, run is not None or env["id"] is not None].count(True) != 1:
+    if (data is None) == (run is None and env["id"] is None):
         raise VamlError("Give one source of episodes: data=FILE, run=DIR or env.id=NAME.")
     if config["policy"] is not None and (data is not None or run is not None):
         raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
@@ -84,9 +83,8 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     with make() as probe:
         actions = probe.action_space
     actions.seed(config["seed"])
-    return play(
-        make, user_function(config, "policy") or (lambda _: actions.sample())
-    ), DEFAULT_GAMMA
+    policy = user_function(config, "policy") or (lambda _: actions.sample())
+    return play(make, policy), DEFAULT_GAMMA
 
 
 def _report(episodes: Episodes, model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:
@@ -94,11 +92,8 @@ def _report(episodes: Episodes, model: ReturnModel, cells: pd.DataFrame, out: Pa
     completed = f" ({cut:,} truncated, and completed from other steps)" if cut else ""
     print(f"{len(episodes):,} steps in {episodes.ends.sum():,} episodes{completed}.")
     print(f"Discount: {model.gamma:g}. Estimate: {model.estimator}.\n")
-    header, *rows = (
-        cells.drop(columns="states")
-        .to_string(index=False, float_format="{:.4g}".format)
-        .splitlines()
-    )
+    numbers = cells.drop(columns="states").to_string(index=False, float_format="{:.4g}".format)
+    header, *rows = numbers.splitlines()
     print(f"{header}  states")
     for row, states in zip(rows, cells["states"], strict=True):
         print(f"{row}  {states if len(states) <= 80 else states[:77] + '...'}")

@@ -11,13 +11,7 @@ from vaml.data import Episodes
 from vaml.errors import VamlError
 from vaml.maxent.atoms import membership
 from vaml.maxent.density import JointDensity
-from vaml.maxent.estimators import (
-    MONTE_CARLO,
-    ContinuousEstimator,
-    DiscreteEstimator,
-    Grid,
-    Member,
-)
+from vaml.maxent.estimators import MONTE_CARLO, ContinuousEstimator, DiscreteEstimator, Grid, Member
 from vaml.maxent.factorise import factorise
 from vaml.maxent.model import ReturnModel
 from vaml.maxent.partition import Partition
@@ -39,7 +33,7 @@ def fit_returns(
 ) -> ReturnModel:
     """Histograms on learned cells, in whichever form predicts held-out episodes best.
 
-    `cells` fixes how many cells to report. `markov=False` rules out the Bellman estimates.
+    `cells` is the most cells to report. `markov=False` rules out the Bellman estimates.
     """
     if cells is not None and not (isinstance(cells, Integral) and int(cells) >= 1):
         raise VamlError(f"cells must be a whole number from 1, or null, not {cells!r}.")
@@ -95,25 +89,23 @@ def _prepare(
         episodes.ends,
         _units(episodes.ends),
     )
+    return states, steps, _completed_returns(steps, rng)
 
-    def completed(partition: Partition) -> np.ndarray:
-        return steps.on_cells(partition, rng).spliced_returns(MONTE_CARLO, rng)
 
-    if now.ndim == 1:
-        numbers = np.arange(now.max() + 1)
-        return states, steps, completed(Partition.of_states(numbers, numbers))
-    together = np.zeros(len(steps), np.int64)
-    returns = replace(steps, states=together, next_states=together).spliced_returns(
-        MONTE_CARLO, rng
-    )
-    if steps.discounts[steps.breaks].any():
-        # Cells are needed to complete returns, and returns to find cells, so alternate.
-        for _ in range(3):
-            estimator = ContinuousEstimator(
-                steps, returns, Grid.of(steps, returns), rng, draft=True
-            )
-            returns = completed(Partition.of_leaves(estimator.grow()))
-    return states, steps, returns
+def _completed_returns(steps: Steps, rng: np.random.Generator) -> np.ndarray:
+    if steps.states.ndim == 1:
+        numbers = np.arange(steps.states.max() + 1)
+        each_state = Partition.of_states(numbers, numbers)
+        return steps.on_cells(each_state, rng).spliced_returns(MONTE_CARLO, rng)
+
+    # Cells are needed to complete returns, and returns to find cells, so alternate from one cell.
+    zeros = np.zeros(len(steps), np.int64)
+    returns = replace(steps, states=zeros, next_states=zeros).spliced_returns(MONTE_CARLO, rng)
+    for _ in range(3 if steps.discounts[steps.breaks].any() else 0):
+        estimator = ContinuousEstimator(steps, returns, Grid.of(steps, returns), rng, draft=True)
+        partition = Partition.of_leaves(estimator.grow())
+        returns = steps.on_cells(partition, rng).spliced_returns(MONTE_CARLO, rng)
+    return returns
 
 
 def _units(ends: np.ndarray) -> np.ndarray:

@@ -116,7 +116,6 @@ class Steps:
         below = usable.cumsum()[np.argsort(order)[lost]]
         neighbours = np.r_[-1, order[usable], -1][np.stack([below, below + 1])]
         neighbours[cells[neighbours] != cells[lost]] = -1
-        gaps = np.where(
-            neighbours < 0, np.inf, np.abs(self.rewards[neighbours] - self.rewards[lost])
-        )
+        gaps = np.abs(self.rewards[neighbours] - self.rewards[lost])
+        gaps[neighbours < 0] = np.inf
         return np.where(gaps[0] <= gaps[1], *neighbours)
