@@ -3,4 +3,5 @@ defaults:
   - _self_
 
 runs: runs
+target: null  # Count the seeds whose return reaches this.
 out: null  # The folder of the runs.

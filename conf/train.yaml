@@ -27,8 +27,8 @@ heads:
 
 loop:
   round_steps: 200
-  updates: 800
-  rounds: 10  # Offline only.
+  updates: 500
+  rounds: 20  # Offline only.
   batch_size: 128
   learning_rate: 0.003
 

@@ -12,6 +12,7 @@ _HOMES = {
     "Transitions": "vaml.data",
     "VamlError": "vaml.errors",
     "World": "vaml.models",
+    "fit_returns": "vaml.maxent",
     "load_agent": "vaml.agent",
     "load_returns": "vaml.maxent",
     "load_world": "vaml.models",

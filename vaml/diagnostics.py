@@ -48,7 +48,9 @@ def diagnose(world: World, data: Transitions, value: Features | None = None) -> 
     shape = (_DRAWS, members, *batch.states.shape)
     noise = torch.randn(shape, generator=generator, device=world.device)
     turns = torch.arange(_DRAWS)
-    draws = torch.stack([draw(law, share)[turn % members] for turn, share in zip(turns, noise, strict=True)])
+    draws = torch.stack(
+        [draw(law, share)[turn % members] for turn, share in zip(turns, noise, strict=True)]
+    )
     scalars["log_likelihood"] = mixture.mean()
     scalars["coverage"] = _coverage(draws, batch.next_states, generator)
     if value is not None:
@@ -69,7 +71,9 @@ def rollout_errors(world: World, data: Transitions) -> list[float]:
     """
     generator = torch.Generator(world.device).manual_seed(0)
     everywhere = torch.arange(data.rows, device=world.device)
-    rows = torch.cat([_spaced(part, _ROLLOUTS // 2) for part in (everywhere[data.starts], everywhere)])
+    rows = torch.cat(
+        [_spaced(part, _ROLLOUTS // 2) for part in (everywhere[data.starts], everywhere)]
+    )
     ends, unit = data.ends, spread(data.rewards, fallback=0.0)
     unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
     states = data.states[rows]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vaml.affine import affine
 from vaml.errors import check_positive
 from vaml.spaces import Codec
 
@@ -25,7 +26,8 @@ class Network(nn.Module):
     `[B, D]` or `[members, B, D]` give `[members, B, outputs]`, in one batched product per layer.
     Without, or with one `member` chosen, inputs `[..., D]` give `[..., outputs]`.
 
-    The last layer starts at zero. `sparsity` is the strength of `shrink`.
+    The last layer starts at zero. `sparsity` is the strength of `shrink`. `bfloat16` applies to
+    the layers between the first and the last, so that states keep their precision.
     """
 
     centre: Tensor
@@ -45,7 +47,9 @@ class Network(nn.Module):
         super().__init__()
         check_positive(width=width, depth=depth, members=1 if members is None else members)
         self.codecs, self.members = codecs, members
-        self.sparsity, self.bfloat16 = sparsity, bfloat16
+        self.bfloat16 = bfloat16
+        # With few inputs there is little to weed out, and much to lose in one that rarely matters.
+        self.sparsity = sparsity * min(1, codecs[0].continuous / 32)
         continuous = sum(codec.continuous for codec in codecs)
         categories = [count for codec in codecs for count in codec.categories]
         self.register_buffer("centre", torch.zeros(continuous))
@@ -81,20 +85,20 @@ class Network(nn.Module):
         first, bias = _of(self.first, member), _of(self.first_bias, member)
         values = (self._continuous(inputs) - self.centre) / self.scale
         if len(self.offsets):
-            hidden = _affine(values, first[..., : len(self.centre), :], bias)
-            hidden = hidden + self._embed(inputs, first[..., len(self.centre) :, :])
+            hidden = affine(values, first[..., : len(self.centre), :], bias)
+            embedded = self._embed(inputs, first[..., len(self.centre) :, :])
+            hidden = functional.silu(hidden + embedded)
         else:
-            hidden = _affine(values, first, bias)
-        hidden = functional.silu(hidden.bfloat16() if self.bfloat16 else hidden)
+            hidden = affine(values, first, bias, silu=True)
         for names in self.middle:
             weight, bias = (_of(getattr(self, name), member) for name in names)
             if self.bfloat16:
-                weight, bias = weight.bfloat16(), bias.bfloat16()
-            hidden = functional.silu(_affine(hidden, weight, bias))
+                hidden, weight, bias = hidden.bfloat16(), weight.bfloat16(), bias.bfloat16()
+            hidden = affine(hidden, weight, bias, silu=True)
         return hidden.to(first.dtype) if self.bfloat16 else hidden
 
     def output(self, hidden: Tensor, member: int | None = None) -> Tensor:
-        return _affine(hidden, _of(self.last, member), _of(self.last_bias, member))
+        return affine(hidden, _of(self.last, member), _of(self.last_bias, member))
 
     @torch.no_grad()
     def shrink(self, rate: float) -> None:
@@ -125,12 +129,3 @@ class Network(nn.Module):
 
 def _of(parameter: Tensor, member: int | None) -> Tensor:
     return parameter if member is None else parameter[member]
-
-
-def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if weight.ndim == 3:
-        return torch.baddbmm(bias, inputs.expand(len(weight), -1, -1), weight)
-    if inputs.ndim == 2:
-        return torch.addmm(bias, inputs, weight)
-    rows = inputs.flatten(0, -2)
-    return torch.addmm(bias, rows, weight).unflatten(0, inputs.shape[:-1])

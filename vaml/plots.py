@@ -47,7 +47,9 @@ def learning_curves(groups: Mapping[str, Sequence[Curve]]) -> Figure:
         returns = np.array([np.interp(shared, x, y) for x, y in points])
         mean, margin = returns.mean(0), interval(returns)
         (line,) = axis.plot(shared, mean, marker=".", label=label.replace("$", r"\$"))
-        axis.fill_between(shared, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0)
+        axis.fill_between(
+            shared, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0
+        )
     axis.set(xlabel="real steps", ylabel="return")
     axis.legend(frameon=False)
     return figure

@@ -62,7 +62,9 @@ class Codec:
     def bounds(self) -> Tensor:
         """The least and the greatest row, `[2, size]`."""
         counts = np.array(self.categories, np.float32)
-        return torch.from_numpy(np.stack([np.r_[self.low, 0 * counts], np.r_[self.high, counts - 1]]))
+        return torch.from_numpy(
+            np.stack([np.r_[self.low, 0 * counts], np.r_[self.high, counts - 1]])
+        )
 
     def copy_space(self) -> Space:
         """The space again, with a random generator of its own."""
@@ -103,7 +105,7 @@ class Codec:
         """One element of a batch. A Discrete gives a plain int."""
         values = {}
         for leaf in self._leaves:
-            value = _at(batch, leaf.path)[row]
+            value = _at(batch, leaf.path)[row, ...]
             values[leaf.path] = int(value) if isinstance(leaf.space, spaces.Discrete) else value
         return _nest(self.space, (), values)
 

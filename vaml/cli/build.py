@@ -60,12 +60,17 @@ def _task(config: Config, make: Any) -> tuple[Codec, Codec, int | None, Transiti
     episodes = read_episodes(str(config["data"]), config["columns"]) if config["data"] else None
     if make:
         with make() as env:
+            if episodes and (episodes.labels or episodes.action_labels):
+                raise VamlError(
+                    f"{config['data']} names its states or actions in text, which cannot be "
+                    "matched to the environment's numbers. Use those, or leave env.id out."
+                )
             spaces, time_limit = (env.observation_space, env.action_space), time_limit_of(env)
     else:
         assert episodes is not None
-        if episodes.actions is None:
-            raise VamlError(f"{config['data']} has no actions, and a model needs them.")
         spaces, time_limit = episodes.spaces(), config["env"]["time_limit"] or episodes.time_limit
+        if spaces[1] is None:
+            raise VamlError(f"{config['data']} has no actions. A model needs an 'action' column.")
     states, actions = Codec(spaces[0]), action_codec(spaces[1])
     return states, actions, time_limit, episodes.transitions(states, actions) if episodes else None
 

@@ -46,7 +46,7 @@ def check_options(function: Callable[..., Any], group: str, options: Config) -> 
         if name not in parameters:
             if open_ended:
                 continue
-            raise VamlError(f"There is no option {label}. See `vaml train --help`.")
+            raise VamlError(f"There is no option {label}. Add --help to list them.")
         hint = parameters[name].annotation
         kinds = get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
         if all(kind in _PLAIN for kind in kinds):

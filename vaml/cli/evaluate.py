@@ -28,7 +28,9 @@ def run(config: Config) -> None:
         make = partial(make_env, **stored_env(folder, config["env"]["id"]))
         with make() as env:
             if env.observation_space.shape != world.states.space.shape:
-                raise VamlError(f"The agent sees {world.states.space}, not {env.observation_space}.")
+                raise VamlError(
+                    f"The agent sees {world.states.space}, not {env.observation_space}."
+                )
         options = {key: config[key] for key in ("episodes", "seed")}
         episodes = run_episodes(make, agent, **check_options(run_episodes, "", options))
         returns = episodes.returns()

@@ -21,7 +21,9 @@ def run(config: Config) -> None:
     groups = defaultdict(list)
     for label, (_, metrics) in zip(_labels([options for options, _ in runs]), runs, strict=True):
         groups[label].append(metrics)
-    table = pd.DataFrame([{"run": label, **_summary(seeds)} for label, seeds in groups.items()])
+    table = pd.DataFrame(
+        [{"run": label, **_summary(seeds, config["target"])} for label, seeds in groups.items()]
+    )
     print(table.to_string(index=False, float_format="{:.4g}".format, na_rep="-"))
 
     out = Path(str(config["out"] or folder))
@@ -72,7 +74,7 @@ def _labels(configs: list[Config]) -> list[str]:
     ]
 
 
-def _summary(seeds: list[Config]) -> Config:
+def _summary(seeds: list[Config], target: float | None) -> Config:
     returns = np.array([metrics.get("return", np.nan) for metrics in seeds])
     return {
         "seeds": len(seeds),
@@ -81,5 +83,6 @@ def _summary(seeds: list[Config]) -> Config:
         "interval": float(plots.interval(returns)) if len(seeds) > 1 else np.nan,
         "worst": returns.min(),
         "best": returns.max(),
+        **({} if target is None else {"reached": int((returns >= target).sum())}),
         "value_error": np.mean([m["held_out"].get("value_error", np.nan) for m in seeds]),
     }

@@ -46,6 +46,7 @@ def _train(config: Config, out: Path, resume: bool) -> None:
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     check_positive(threads=config["threads"], episodes=config["evaluation"]["episodes"])
     torch.set_num_threads(config["threads"])
+    torch.set_flush_denormal(True)  # Adam's averages of zero gradients would crawl otherwise.
     options = check_options(train, "evaluation", config["evaluation"]) | config["trainer"]
     loop = build_loop(config)
     if _is_first_rank():
@@ -106,5 +107,7 @@ def _check_processes(config: Config) -> None:
 
 
 def _is_first_rank() -> bool:
-    ranks = (os.environ.get(name, "0") for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    ranks = (
+        os.environ.get(name, "0") for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )
     return all(rank == "0" for rank in ranks)

@@ -42,6 +42,10 @@ class Transitions(NamedTuple):
     def take(self, rows: Tensor | slice) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
+    def sample(self, count: int) -> "Transitions":
+        """Rows drawn uniformly, with replacement."""
+        return self.take(torch.randint(self.rows, [count], device=self.rewards.device))
+
     def to(self, device: torch.device | str) -> "Transitions":
         return Transitions(*(column.to(device) for column in self))
 

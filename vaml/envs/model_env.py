@@ -86,7 +86,10 @@ class ModelVectorEnv(VectorEnv):
             raise VamlError(f"Got {len(taken)} actions for {self.num_envs} environments.")
         step = world.step(self._states, taken, self._generator)
         paid = step.rewards - self._penalties(taken) if self.penalty else step.rewards
-        rewards, terminated = paid.numpy(force=True).astype(float), step.terminated.numpy(force=True)
+        rewards, terminated = (
+            paid.numpy(force=True).astype(float),
+            step.terminated.numpy(force=True),
+        )
         self._states = step.next_states
         self._ages += 1
         truncated = self._ages >= (self.time_limit or np.inf)

@@ -62,7 +62,9 @@ def start_episode(env: gymnasium.Env, seed: int) -> Any:
 
 def episodes_of(rows: list[Row], env: gymnasium.Env) -> Episodes:
     states, actions = Codec(env.observation_space), Codec(env.action_space)
-    observations, taken, rewards, following, terminated, truncated = map(list, zip(*rows, strict=True))
+    observations, taken, rewards, following, terminated, truncated = map(
+        list, zip(*rows, strict=True)
+    )
     truncated[-1] |= not terminated[-1]
     return Episodes(
         states.stack(observations),

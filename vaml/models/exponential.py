@@ -52,14 +52,21 @@ class LinearParameters(nn.Module):
     """η(x, a) = gain · Wᵀ(φ(x) ⊗ e(a)): e is one-hot for finite actions, and (1, a) for a Box.
 
     Adam moves a weight by about its learning rate, whatever the gradient. The gain lets these
-    few weights keep pace with a network that shares the optimiser.
+    few weights keep pace with a network that shares the optimiser; by default it is larger for
+    indicators, of which only one is on at a time.
     """
 
     def __init__(
-        self, features: FeatureMap, actions: Codec, outputs: int, members: int, gain: float
+        self,
+        features: FeatureMap,
+        actions: Codec,
+        outputs: int,
+        members: int,
+        gain: float | None = None,
     ) -> None:
         super().__init__()
-        self.features, self.actions, self.gain = features, actions, gain
+        self.features, self.actions = features, actions
+        self.gain = gain or (3.0 if features.smooth else 30.0)
         self.blocks = actions.count if actions.finite else 1 + actions.size
         self.weight = nn.Parameter(torch.zeros(members, features.size * self.blocks, outputs))
 
@@ -104,7 +111,7 @@ class FiniteExponential(Model):
         members: int = 1,
         sparsity: float = 0.3,
         bfloat16: bool = False,
-        gain: float = 30.0,
+        gain: float | None = None,
     ) -> None:
         super().__init__(states, actions, members)
         if not states.finite:
@@ -160,7 +167,6 @@ class BasisDensity(FactoredModel):
         members: int = 1,
         sparsity: float = 0.3,
         bfloat16: bool = False,
-        gain: float = 3.0,
     ) -> None:
         super().__init__(states, actions, members)
         if basis < 2 or bins < 4:
@@ -169,7 +175,7 @@ class BasisDensity(FactoredModel):
         self.natural = (
             Network([states, actions], sum(self.sizes), width, depth, members, sparsity, bfloat16)
             if inputs is None
-            else LinearParameters(inputs, actions, sum(self.sizes), members, gain)
+            else LinearParameters(inputs, actions, sum(self.sizes), members)
         )
         distance = torch.arange(basis)[:, None] - torch.linspace(0, basis - 1, bins)
         self.register_buffer("statistics", (-0.5 * distance.square()).exp(), persistent=False)

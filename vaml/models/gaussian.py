@@ -1,7 +1,7 @@
 """The neural Gaussian transition model."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from vaml.data import Transitions
@@ -13,6 +13,9 @@ from vaml.spaces import Codec
 
 # Soft bounds on log(scale / spread of x' - x). An untrained model sits halfway, at 5%.
 _LOG_SCALE_LOW, _LOG_SCALE_HIGH = -8.0, 2.0
+# The scale follows the state slowly. Otherwise likelihood explains hard regions away as noise,
+# and never learns their mean.
+_LEVEL_GAIN = 0.03
 
 
 @register("model", "gaussian")
@@ -37,6 +40,7 @@ class Gaussian(FactoredModel):
         self.network = Network(
             [states, actions], sum(self.sizes), width, depth, members, sparsity, bfloat16
         )
+        self.level = nn.Parameter(torch.zeros(members, states.continuous))
         self.register_buffer("shift", torch.zeros(states.continuous))
         self.register_buffer("unit", torch.ones(states.continuous))
 
@@ -49,5 +53,7 @@ class Gaussian(FactoredModel):
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
         change, level, logits = self.network(states, actions, member=member).split(self.sizes, -1)
         mean = torch.addcmul(states[..., : self.states.continuous] + self.shift, change, self.unit)
+        usual = self.level[:, None] if member is None else self.level[member]
+        level = usual.add(level, alpha=_LEVEL_GAIN)
         log_scale = level.sigmoid() * (_LOG_SCALE_HIGH - _LOG_SCALE_LOW) + _LOG_SCALE_LOW
         return self.join(gaussian(mean, log_scale.exp() * self.unit), logits)

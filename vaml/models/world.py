@@ -156,7 +156,9 @@ class World(nn.Module):
         step = Step(torch.empty_like(states), states.new_empty(count), members.bool())
         for member in range(self.model.members):
             for rows in (members == member).nonzero()[:, 0].split(CHUNK):
-                for whole, part in zip(step, simulate(member, states[rows], actions[rows]), strict=True):
+                for whole, part in zip(
+                    step, simulate(member, states[rows], actions[rows]), strict=True
+                ):
                     whole[rows] = part
         return step
 
@@ -219,8 +221,6 @@ class World(nn.Module):
         return torch.cat(list(map(compute, *chunks)))
 
 
-def load_world(
-    directory: str | Path, device: str | torch.device = "cpu", **given: Any
-) -> World:
+def load_world(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> World:
     """Open a saved world. Pass `reward=` again if it was trained with your own."""
     return storage.load(directory, "world", **given).to(device)

@@ -14,29 +14,36 @@ from vaml.planners.maximisers import Actor, Enumeration
 from vaml.registry import register
 from vaml.spaces import Codec
 
-import os
-X=lambda k,d: float(os.environ.get(k,d))
-VS,VF,HUB,IMG,OPT=X("VS",20),X("VF",4),X("HUB",1),X("IMG",0),X("OPT",0)
 
 class Value(nn.Module):
-    """V(x) = unit · network(x)."""
+    """V(x) = low + (high - low)·sigmoid(network(x)), fitted by cross-entropy.
 
-    unit: Tensor
+    No value can leave the bounds, so errors at unseen states cannot feed on themselves, and small
+    differences close to a bound still count.
+    """
+
+    bounds: Tensor
 
     def __init__(self, states: Codec, width: int, sparsity: float) -> None:
         super().__init__()
         self.network = Network([states], 1, width, sparsity=sparsity)
-        self.register_buffer("unit", torch.tensor(1.0))
+        self.register_buffer("bounds", torch.tensor([0.0, 1.0]))
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.unit * self.network(states)
+        low, high = self.bounds
+        return torch.lerp(low, high, self._logits(states).sigmoid())
+
+    def loss(self, states: Tensor, targets: Tensor) -> Tensor:
+        low, high = self.bounds
+        shares = ((targets - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
+        return functional.binary_cross_entropy_with_logits(self._logits(states)[:, 0], shares)
+
+    def _logits(self, states: Tensor) -> Tensor:
+        return 2 * self.network(states)
 
 
 class ValueFeatures(nn.Module):
-    """A value network's last hidden layer, beside the value itself.
-
-    The value is rescaled to weigh about as much as the hidden units together.
-    """
+    """A value network's last hidden layer, beside its output."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -44,9 +51,12 @@ class ValueFeatures(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         (network,) = self.network
-        hidden = network.hidden(states)
-        direction = functional.normalize(network.last, dim=0) * VF
-        return torch.cat([hidden, hidden @ direction], -1)
+        return beside_value(network.hidden(states), network.last)
+
+
+def beside_value(hidden: Tensor, weights: Tensor) -> Tensor:
+    """Hidden units `[..., F]` and their readout, scaled to weigh about as much as all of them."""
+    return torch.cat([hidden, hidden @ (4 * functional.normalize(weights, dim=0))], -1)
 
 
 @register("planner", "fvi")
@@ -54,10 +64,9 @@ class FittedValueIteration(Planner):
     """V ← max_a r(x, a) + γ·c(x, a)·E[V̄(x')] at real states x, one gradient step at a time.
 
     V̄ is a frozen running average of V, at rate `averaging`. States are moved by `jitter`
-    standard deviations, so that V is also right just beside the data.
+    standard deviations, so that V is also right just beside the data. For `tremble`, which only
+    concerns discrete actions, see `Enumeration`.
     """
-
-    bounds: Tensor
 
     def __init__(
         self,
@@ -69,6 +78,7 @@ class FittedValueIteration(Planner):
         sparsity: float = 0.3,
         averaging: float = 0.1,
         jitter: float = 0.03,
+        tremble: float = 0.5,
     ) -> None:
         super().__init__(states, actions, gamma, epsilon)
         self.averaging, self.jitter = averaging, jitter
@@ -76,17 +86,17 @@ class FittedValueIteration(Planner):
         self.value: Value = copy.deepcopy(self.learner).requires_grad_(False)
         self.features = ValueFeatures(self.value.network)
         self.maximiser = (
-            Enumeration(actions) if actions.finite else Actor(states, actions, width, sparsity)
+            Enumeration(actions, tremble)
+            if actions.finite
+            else Actor(states, actions, width, sparsity)
         )
-        self.register_buffer("bounds", torch.zeros(2))
 
     def prepare(self, world: World, data: Transitions) -> None:
-        self.bounds.copy_(value_bounds(data.rewards, self.gamma))
-        self.maximiser.calibrate(data.states)
-        size = data.rewards.square().mean().sqrt()
+        if isinstance(self.maximiser, Actor):
+            self.maximiser.network.calibrate(data.states)
         for value in (self.learner, self.value):
             value.network.calibrate(data.states)
-            value.unit.copy_(VS * size.where(size > 0, 1.0))
+            value.bounds.copy_(value_bounds(data.rewards, self.gamma))
         self._pairs = list(self.value.parameters()), list(self.learner.parameters())
         self._jitter = functional.pad(
             self.jitter * self.value.network.scale, (0, len(self.states.categories))
@@ -94,13 +104,12 @@ class FittedValueIteration(Planner):
 
     def update(self, world: World, batch: Transitions) -> Tensor:
         with torch.no_grad():
-            torch._foreach_lerp_(*self._pairs, self.averaging)
+            for average, weights in zip(*self._pairs, strict=True):
+                average.lerp_(weights, self.averaging)
         moves, noise = torch.randn(2, 1, *batch.states.shape, device=batch.states.device)
         states = torch.addcmul(batch.states, moves[0], self._jitter)
         best = self.maximiser.maximise(self.score(world, states, antithetic(noise)), states)
-        # The bounds stop errors at unseen states from feeding on themselves.
-        target = best.values.clamp(*self.bounds) / self.learner.unit
-        loss = functional.huber_loss(self.learner.network(states)[:, 0], target, delta=HUB)
+        loss = self.learner.loss(states, best.values)
         return loss if best.loss is None else loss + best.loss
 
     @torch.no_grad()

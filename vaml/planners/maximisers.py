@@ -19,19 +19,20 @@ class Best(NamedTuple):
 
 
 class Enumeration(nn.Module):
-    """Tries every action. Past `limit` combinations it sweeps one part at a time instead."""
+    """Tries every action. Past `limit` combinations it sweeps one part at a time instead.
+
+    It always acts greedily, but values a state as if a share `tremble` of actions were random.
+    Without that, all safe states of a balancing task tie, and errors decide where the agent drifts.
+    """
 
     every: Tensor
 
-    def __init__(self, actions: Codec, limit: int = 128) -> None:
+    def __init__(self, actions: Codec, tremble: float = 0.0, limit: int = 128) -> None:
         super().__init__()
         self.sweeps = actions.count > limit and actions.size > 1
-        self.counts = actions.categories
+        self.counts, self.tremble = actions.categories, tremble
         every = torch.zeros(1, actions.size) if self.sweeps else actions.enumerate()
         self.register_buffer("every", every, persistent=False)
-
-    def calibrate(self, states: Tensor) -> None:
-        pass
 
     def act(self, score: Score, states: Tensor) -> Tensor:
         return self._search(score, states)[0]
@@ -42,7 +43,9 @@ class Enumeration(nn.Module):
     @torch.no_grad()
     def _search(self, score: Score, states: Tensor) -> tuple[Tensor, Tensor]:
         def best_of(candidates: Tensor) -> tuple[Tensor, Tensor]:
-            values, index = score(candidates).max(0)
+            scores = score(candidates)
+            values, index = scores.max(0)
+            values = values.lerp(scores.mean(0), self.tremble)
             return candidates.take_along_dim(index[None, :, None], 0)[0], values
 
         actions, values = best_of(self.every[:, None].expand(-1, len(states), -1))
@@ -65,27 +68,21 @@ class Actor(nn.Module):
         self.register_buffer("low", torch.tensor(actions.low), persistent=False)
         self.register_buffer("high", torch.tensor(actions.high), persistent=False)
 
-    def calibrate(self, states: Tensor) -> None:
-        self.network.calibrate(states)
-
     def act(self, score: Score, states: Tensor) -> Tensor:
         return self._actions(self.network(states).clamp(-1, 1))
 
     def maximise(self, score: Score, states: Tensor) -> Best:
         """Q at the policy's actions, and the loss of regressing it on a step uphill.
 
-        The target is projected onto the bounds, so a policy at a bound can still leave it.
+        The target stays near the bounds, so a policy that has reached one can still leave it.
         """
         proposal = self.network(states)
         unit = proposal.detach().clamp(-1, 1).requires_grad_()
         values = score(self._actions(unit)[None])[0]
         (slope,) = torch.autograd.grad(values.sum(), unit)
         step = slope / slope.abs().mean().clamp(min=1e-20)
-        target = (proposal.detach() + STEP * step.clamp(-3, 3)).clamp(-LIMIT, LIMIT)
+        target = (proposal.detach() + 0.3 * step.clamp(-3, 3)).clamp(-1.5, 1.5)
         return Best(values.detach(), (proposal - target).square().mean())
 
     def _actions(self, unit: Tensor) -> Tensor:
         return torch.lerp(self.low, self.high, (unit + 1) / 2)
-
-import os
-STEP=float(os.environ.get("STEP",0.3)); LIMIT=float(os.environ.get("LIMIT",1.5))

@@ -64,5 +64,3 @@ class FiniteMDP:
         moves = torch.einsum("sa,sat->st", policy, self.transitions)
         identity = torch.eye(len(moves)).to(moves)
         return torch.linalg.solve(identity - gamma * moves, (policy * self.rewards).sum(-1))
-
-

@@ -1,1 +1,138 @@
-class ModelSAC: ...
+"""Model-based policy optimisation (Janner et al., 2019) around Stable-Baselines3's SAC."""
+
+from collections import deque
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vaml.data import Transitions
+from vaml.errors import VamlError, check_positive, require
+from vaml.models import World
+from vaml.planners.base import Planner
+from vaml.planners.fvi import beside_value
+from vaml.planners.rollouts import roll_out
+from vaml.registry import register
+from vaml.spaces import Codec
+
+
+class CriticValue(nn.Module):
+    """V(x) = Q(x, π(x)) for an SAC policy's first target critic, or that critic's features."""
+
+    def __init__(self, policy: Any, features: bool) -> None:
+        super().__init__()
+        self.policy, self.as_features = (policy,), features  # In a tuple: the planner stores it.
+
+    def forward(self, states: Tensor) -> Tensor:
+        (policy,) = self.policy
+        actions = policy.actor.mu(policy.actor.latent_pi(states)).tanh()
+        *layers, last = policy.critic_target.q_networks[0]
+        hidden = torch.cat([states, actions], -1)
+        for layer in layers:
+            hidden = layer(hidden)
+        return beside_value(hidden, last.weight.T) if self.as_features else last(hidden)
+
+
+@register("planner", "sac")
+class ModelSAC(Planner):
+    """Takes a step of SAC on short simulated rollouts from real states for each model update.
+
+    Every `refresh` updates it simulates `rollouts` of them, as long as the world can be trusted
+    and at most `length` steps. The last `keep` such sets are replayed, beside a `real_share` of
+    real steps.
+    """
+
+    log_temperature: Tensor
+
+    def __init__(
+        self,
+        states: Codec,
+        actions: Codec,
+        gamma: float = 0.98,
+        epsilon: float = 0.1,
+        width: int = 64,
+        learning_rate: float = 1e-3,
+        batch_size: int = 256,
+        rollouts: int = 1024,
+        length: int = 3,
+        refresh: int = 50,
+        keep: int = 8,
+        real_share: float = 0.05,
+    ) -> None:
+        super().__init__(states, actions, gamma, epsilon)
+        check_positive(rollouts=rollouts, length=length, refresh=refresh, keep=keep)
+        if actions.finite or states.categories:
+            raise VamlError(
+                f"planner=sac needs continuous observations and actions, not {states.space} with "
+                f"{actions.space}. Use planner=fvi."
+            )
+        self.rollouts, self.length, self.refresh = rollouts, length, refresh
+        self.real_share = real_share
+        self.options = {
+            "gamma": gamma,
+            "learning_rate": learning_rate,
+            "batch_size": batch_size,
+            "policy_kwargs": {"net_arch": [width, width]},
+        }
+        # A frozen copy of SAC's networks, which acts, drives the loss and is saved.
+        self.policy = self._make_sac(torch.device("cpu")).policy.requires_grad_(False)
+        self.value, self.features = CriticValue(self.policy, False), CriticValue(self.policy, True)
+        self.register_buffer("log_temperature", torch.zeros(1))
+        self.sac: Any = None
+        self._sets: deque[Transitions] = deque(maxlen=keep)
+
+    def prepare(self, world: World, data: Transitions) -> None:
+        if self.sac is None:
+            self.sac = self._make_sac(world.device)
+            self.sac.policy.load_state_dict(self.policy.state_dict())
+            self.sac.log_ent_coef.data.copy_(self.log_temperature)
+            self.sac.replay_buffer = self
+        self._real, self._updates = data, 0
+
+    def update(self, world: World, batch: Transitions) -> None:
+        if self._updates % self.refresh == 0:
+            self._copy_from_sac()
+            length = max(1, min(self.length, int(world.horizon)))
+            starts = self._real.sample(self.rollouts).states
+            self._sets.append(roll_out(world, self._draw_actions, starts, length))
+            self.simulated = Transitions.concatenate(self._sets)
+        self._updates += 1
+        self.sac.train(gradient_steps=1, batch_size=self.sac.batch_size)
+
+    def finish(self, world: World) -> None:
+        super().finish(world)
+        self._copy_from_sac()
+
+    def act(self, world: World, states: Tensor) -> Tensor:
+        return self.from_unit(self.policy.actor(states, deterministic=True))
+
+    def sample(self, batch_size: int, env: None = None) -> Any:
+        """A batch as SAC's replay buffer gives it, with actions in [-1, 1]."""
+        real = round(self.real_share * batch_size)
+        parts = self._real.sample(real), self.simulated.sample(batch_size - real)
+        batch = Transitions(*map(torch.cat, zip(*parts, strict=True)))
+        return require("stable_baselines3.common.type_aliases", "sb3").ReplayBufferSamples(
+            observations=batch.states,
+            actions=2 * (batch.actions - self.low) / (self.high - self.low).clamp(min=1e-12) - 1,
+            next_observations=batch.next_states,
+            dones=batch.terminated.float()[:, None],
+            rewards=batch.rewards[:, None],
+        )
+
+    def _draw_actions(self, states: Tensor) -> Tensor:
+        return self.from_unit(self.policy.actor(states))
+
+    def _copy_from_sac(self) -> None:
+        self.policy.load_state_dict(self.sac.policy.state_dict())
+        self.log_temperature.copy_(self.sac.log_ent_coef.detach())
+
+    def _make_sac(self, device: torch.device) -> Any:
+        sb3 = require("stable_baselines3", "sb3")
+        spaces_only: gymnasium.Env = gymnasium.Env()
+        spaces_only.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, [self.states.size])
+        spaces_only.action_space = gymnasium.spaces.Box(-1, 1, [self.actions.size])
+        sac = sb3.SAC("MlpPolicy", spaces_only, buffer_size=1, device=device, **self.options)
+        sac.set_logger(sb3.common.logger.Logger(None, []))
+        return sac

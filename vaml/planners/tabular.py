@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from vaml.data import Transitions
 from vaml.errors import VamlError
@@ -65,7 +66,9 @@ class TabularValueIteration(Planner):
         tried = self.counts > 0
         moves = (continuation * tried)[..., None] * law
 
-        cautious = FiniteMDP(rewards.where(tried, self._worst), moves)
+        # A softmax leaves a little mass on states that were never seen, whose value is unknown.
+        to_seen = functional.normalize(law * tried.any(-1), 1, -1) * moves.sum(-1, keepdim=True)
+        cautious = FiniteMDP(rewards.where(tried, self._worst), to_seen)
         self.q_values.copy_(cautious.value_iteration(self.gamma, 1e-6))
         self.value.weights.copy_(self.q_values.amax(-1, keepdim=True))
 

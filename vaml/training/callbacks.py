@@ -43,7 +43,9 @@ class Recorder(Callback):
             logger.log_metrics(scores, step)
             if loop.finished and diagnosis and hasattr(logger, "experiment"):
                 picture = plots.pixels(self.out / "diagnostics.png")
-                logger.experiment.add_image("held_out/diagnostics", picture, step, dataformats="HWC")
+                logger.experiment.add_image(
+                    "held_out/diagnostics", picture, step, dataformats="HWC"
+                )
 
     def on_exception(self, trainer: Trainer, loop: Any, exception: BaseException) -> None:
         if trainer.is_global_zero:

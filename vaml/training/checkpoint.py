@@ -51,4 +51,6 @@ def load_checkpoint(loop: Loop, directory: Path) -> None:
 def _fingerprint(loop: Loop) -> list[float]:
     if loop.offline is None:
         return []
-    return [float(column[:: 1 + len(column) // 1000].double().numpy().sum()) for column in loop.offline]
+    return [
+        float(column[:: 1 + len(column) // 1000].double().numpy().sum()) for column in loop.offline
+    ]

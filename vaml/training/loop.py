@@ -13,7 +13,7 @@ from torch import Tensor
 from vaml.agent import Agent
 from vaml.data import Transitions
 from vaml.diagnostics import measure_horizon
-from vaml.envs.real import DEFAULT_TIME_LIMIT, Row, episodes_of
+from vaml.envs.real import Row, episodes_of
 from vaml.errors import VamlError, check_positive
 from vaml.losses import Term
 from vaml.training.collect import explore
@@ -25,10 +25,13 @@ _STEPS_PER_EPOCH = 10  # Each runs many updates: a Lightning step costs as much 
 class Loop(lightning.LightningModule):
     """Trains an agent on `steps` real steps from `make_env`, on offline `data`, or on both.
 
-    A round collects whole episodes, at least `round_steps` steps and a tenth of those so far. It
-    then makes `updates` updates of world and planner, or one per new step if that is more, while
-    the learning rate falls along a cosine. So every round ends with a settled agent, whatever the
-    budget. Without `steps` there are `rounds` rounds, and a tenth of the episodes is held out.
+    A round collects until an episode ends after `round_steps` steps, or after a tenth of the steps
+    so far if that is more. It is cut short once it adds half as many as there are, which keeps
+    the first rounds brief. It then makes `updates` updates of world and planner, or one for each
+    new step if that is more, while the learning rate falls along a cosine. So every round ends
+    with a settled agent, whatever the budget.
+
+    Without `steps` there are `rounds` rounds, and a tenth of the episodes is held out.
 
     All randomness in a round follows from `seed` and the round's number.
     """
@@ -41,9 +44,9 @@ class Loop(lightning.LightningModule):
         steps: int = 0,
         data: Transitions | None = None,
         seed: int = 0,
-        rounds: int = 10,
+        rounds: int = 20,
         round_steps: int = 200,
-        updates: int = 800,
+        updates: int = 500,
         batch_size: int = 128,
         learning_rate: float = 3e-3,
     ) -> None:
@@ -126,8 +129,7 @@ class Loop(lightning.LightningModule):
         self.collected = state["collected"] and Transitions(*state["collected"]).to("cpu")
 
     def _update(self) -> dict[str, Tensor]:
-        rows = torch.randint(self._data.rows, [self.batch_size], device=self.device)
-        batch = self._data.take(rows)
+        batch = self._data.sample(self.batch_size)
         planning = self.agent.planner.update(self.agent.world, batch)
         total, losses = self.objective(self.agent.world, batch)
         if planning is not None:
@@ -142,7 +144,7 @@ class Loop(lightning.LightningModule):
         assert self.make_env is not None
         world, rows = self.agent.world, list[Row]()
         least = max(self.round_steps, self.env_steps // 10)
-        most = min(max(least + DEFAULT_TIME_LIMIT, self.env_steps), self.steps - self.env_steps)
+        most = min(max(self.round_steps // 2, self.env_steps // 2, 1), self.steps - self.env_steps)
         with self.make_env() as env:
             try:
                 for row in explore(env, self.agent, least, most, rng):

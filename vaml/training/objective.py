@@ -11,8 +11,6 @@ from vaml.losses import Term
 from vaml.models import World
 from vaml.networks import Network
 
-import os
-B2=float(os.environ.get("B2",0.99)); WD=float(os.environ.get("WD",0))
 
 class Objective(nn.Module):
     """A weighted sum of terms for the transition model, plus the loss of the world's heads."""
@@ -40,7 +38,9 @@ class Objective(nn.Module):
 def sparse_adam(module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
     """Adam, followed by each network's group-lasso step on its inputs."""
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, learning_rate, betas=(0.9, B2), eps=1e-12, weight_decay=WD, fused=True)
+    optimizer = torch.optim.Adam(
+        parameters, learning_rate, betas=(0.9, 0.99), eps=1e-12, fused=True
+    )
     networks = [
         network
         for network in module.modules()

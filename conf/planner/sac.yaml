@@ -1,0 +1,11 @@
+name: sac
+gamma: 0.98
+epsilon: 0.1
+width: 64
+learning_rate: 0.001
+batch_size: 256
+rollouts: 1024
+length: 3
+refresh: 50
+keep: 8
+real_share: 0.05

@@ -1,0 +1,127 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode
+from stable_baselines3 import PPO
+from toys import ACTIONS, OBSERVATIONS, Known, box, chain, known_world, transitions
+
+from vaml import Codec, ModelEnv, ModelVectorEnv, VamlError, World
+from vaml.envs import make_env, run_episodes
+from vaml.envs.sb3 import ModelVecEnv
+from vaml.models import Gaussian
+
+STILL = np.zeros(1, np.float32)
+
+
+def untrained(observation, action="discrete"):
+    codecs = Codec(OBSERVATIONS[observation]), Codec(ACTIONS[action])
+    env = make_env("Random-v0", {"observation": observation, "action": action})
+    data = run_episodes(lambda: env, lambda _: env.action_space.sample(), 5).transitions(*codecs)
+    world = World(Gaussian(*codecs, members=2), time_limit=7)
+    world.calibrate(data)
+    world.horizon.fill_(3)
+    return world
+
+
+@pytest.mark.parametrize("action", ["discrete", "multidiscrete"])
+@pytest.mark.parametrize("observation", OBSERVATIONS)
+def test_gymnasiums_checker_passes_without_warnings(observation, action):
+    env = ModelEnv(untrained(observation, action))
+    check_env(env)
+    assert env.observation_space == OBSERVATIONS[observation]
+
+
+def play(env):
+    steps = [env.reset(seed=0)]
+    while len(steps) == 1 or not any(steps[-1][2:4]):
+        steps.append(env.step(STILL))
+    return steps
+
+
+def test_episodes_end_by_termination_or_at_the_sources_limit():
+    assert [step[1:4] for step in play(ModelEnv(chain(2)))[1:]] == [
+        (2, False, False),
+        (3, True, False),
+    ]
+    steps = play(ModelEnv(chain(100, time_limit=7)))
+    assert (len(steps), steps[-1][2:4]) == (8, (False, True))
+
+
+def test_an_untrusted_model_branches_short_rollouts_from_real_states():
+    world, states = chain(1000, time_limit=50), torch.arange(50.0)[:, None]
+    world.calibrate(transitions(states, 0 * states, states + 1))
+    world.horizon.fill_(4)
+    assert len(play(ModelEnv(world))) == 5
+    assert len(np.unique(ModelVectorEnv(world, 100).reset(seed=0)[0])) > 30
+    whole = play(ModelEnv(world, branch=False))
+    assert (len(whole), whole[0][0]) == (51, 0)
+    world.horizon.fill_(0)
+    with pytest.warns(UserWarning, match="never measured"):
+        ModelEnv(world)
+
+
+def test_its_generator_is_its_own():
+    env, state = ModelEnv(untrained("box")), torch.get_rng_state()
+    runs = [(env.reset(seed=seed), env.step(5)[0].tolist())[1] for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2]
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_autoreset_matches_gymnasiums_own(mode):
+    world = chain(3, time_limit=5)
+    ours = ModelVectorEnv(world, 2, autoreset_mode=mode)
+    theirs = gymnasium.vector.SyncVectorEnv([lambda: ModelEnv(world)] * 2, autoreset_mode=mode)
+    ours.reset(seed=0), theirs.reset(seed=0)
+    for _ in range(9):
+        (*found, info), (*expected, reference) = (e.step(np.zeros((2, 1))) for e in (ours, theirs))
+        for pair in zip(found, expected, strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-4)
+        assert info.keys() == reference.keys()
+        if info:
+            assert info["final_obs"][0] == pytest.approx(3, abs=1e-4)
+        if mode is AutoresetMode.DISABLED and found[2].any():
+            for env in (ours, theirs):
+                env.reset(options={"reset_mask": found[2]})
+
+
+def test_the_penalty_is_the_disagreement_about_value():
+    model = Known(box(1), box(1, 1.0), lambda x, a: x, offsets=(-1.0, 0.0, 1.0))
+    world = known_world(model, lambda x, a: x[:, 0], time_limit=1)
+    assert play(ModelEnv(world, penalty=0.5, value=lambda x: 6 * x))[1][1] == pytest.approx(-3)
+    with pytest.raises(VamlError, match="ensemble"):
+        ModelEnv(chain(), penalty=1.0, value=lambda x: x)
+
+
+def test_stable_baselines_gets_its_own_conventions():
+    env = ModelVecEnv(chain(100, time_limit=2), 3)
+    env.reset()
+    env.step(np.zeros((3, 1)))
+    observations, _, dones, infos = env.step(np.zeros((3, 1)))
+    assert dones.all() and not observations.any() and infos[2]["TimeLimit.truncated"]
+    assert infos[2]["terminal_observation"] == pytest.approx(2, abs=1e-4)
+    learner = PPO("MlpPolicy", env, n_steps=8, batch_size=8, n_epochs=1, seed=0, device="cpu")
+    assert learner.learn(24).num_timesteps == 24
+
+
+def first_steps(**options):
+    env = make_env("Pendulum-v1", **options)
+    return np.array([env.reset(seed=3)[0], *(env.step(STILL)[0] for _ in range(300))])
+
+
+def test_distractors_follow_their_rule_and_leave_the_task_alone():
+    plain, extended = first_steps(), first_steps(distractors=5)
+    dynamics = make_env("Pendulum-v1", distractors=5).dynamics
+    assert np.array_equal(extended[:, :3], plain)
+    np.testing.assert_allclose(extended[1:, 3:], np.sin(extended[:-1, 3:] @ dynamics), atol=1e-5)
+    noisy = first_steps(distractors=5, noise=0.3)[:, 3:]
+    assert (noisy[1:] - np.sin(noisy[:-1] @ dynamics)).std() == pytest.approx(0.3, rel=0.1)
+    mixed = first_steps(distractors=5, mix=True)
+    np.testing.assert_allclose(mixed @ mixed.T, extended @ extended.T, atol=1e-3)
+    assert not np.allclose(mixed[:, :3], plain, atol=0.1)
+
+
+def test_episodes_end_without_a_time_limit():
+    assert len(run_episodes(lambda: make_env("CliffWalking-v1"), lambda _: 0, 1)) == 1000
