@@ -1,5 +1,6 @@
 import os
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -19,7 +20,6 @@ def seeded():
 def vaml_command(monkeypatch, tmp_path, capsys):
     """Runs `vaml ...` in this process, in an empty folder, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", os.environ.copy())
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
@@ -28,4 +28,5 @@ def vaml_command(monkeypatch, tmp_path, capsys):
         main()
         return capsys.readouterr().out
 
-    return run
+    with mock.patch.dict(os.environ):
+        yield run

@@ -210,7 +210,8 @@ model = models.exponential(states, actions)
 optimizer, seen = torch.optim.Adam(model.parameters(), 0.03), []
 for _ in range(8):
     optimizer.zero_grad()
-    loss = losses.value_aware(model, batch, features.Aggregation(states)) + losses.likelihood(model, batch)
+    loss = losses.value_aware(model, batch, features.Aggregation(states))
+    loss = loss + losses.likelihood(model, batch)
     loss.mean().backward()
     optimizer.step()
     seen.append(loss.mean().item())

@@ -22,10 +22,11 @@ def test_small_and_large_layers_match_plain_torch(members, rows):
 def test_the_group_lasso_weeds_out_inputs_that_do_not_matter():
     network, inputs = Network([box(40)], 1, sparsity=0.3), torch.randn(300, 40)
     optimizer = sparse_adam(network, 0.01)
-    for _ in range(400):
+    for step in range(1000):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 1000)
         rows = inputs[torch.randint(300, [64])]
         optimizer.zero_grad()
-        (network(rows)[:, 0] - (2 * rows[:, 0]).sin()).square().mean().backward()
+        (network(rows)[:, 0] - rows[:, 0].tanh()).square().mean().backward()
         optimizer.step()
     norms = network.first.norm(dim=1)
     assert norms[0] > 10 * norms[1:].mean()

@@ -11,7 +11,10 @@ from vaml import Codec, Transitions, World
 from vaml.distributions import gaussian
 from vaml.models import Model, Outcome
 
-QUICK = "loop.updates=10 loop.round_steps=20 evaluation.episodes=2 evaluation.curve_episodes=1 trainer.progress=false"
+QUICK = (
+    "loop.updates=10 loop.round_steps=20 evaluation.episodes=2 evaluation.curve_episodes=1 "
+    "trainer.progress=false"
+)
 
 
 def box(size, limit=np.inf):
@@ -59,8 +62,14 @@ class Known(Model):
 
 def known_world(model, reward, ends=lambda x, a: torch.zeros(len(x)), time_limit=None):
     """A world with exact heads, whose episodes start at zero."""
+
+    def heads(states, actions):
+        x, a = states.flatten(0, -2), actions.flatten(0, -2)
+        parts = reward(x, a), reward(x, a), 1 - ends(x, a).float()
+        return Outcome(*(part.view(states.shape[:-1]) for part in parts))
+
     world = World(model, time_limit=time_limit)
-    world.heads.forward = lambda x, a: Outcome(reward(x, a), reward(x, a), 1 - ends(x, a).float())
+    world.heads.forward = heads
     world.calibrated.fill_(True)
     world.horizon.fill_(1000)
     return world

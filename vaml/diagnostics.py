@@ -78,7 +78,7 @@ def rollout_errors(world: World, data: Transitions) -> list[float]:
     unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
     states = data.states[rows]
     alive, known, simulating = (torch.ones_like(rows, dtype=torch.bool) for _ in range(3))
-    errors = []
+    errors: list[float] = []
     while len(errors) < (world.time_limit or 1000) and alive.any():
         step = world.step(states, data.actions[rows], generator)
         error = step.rewards.where(simulating, 0.0) - data.rewards[rows].where(alive, 0.0)

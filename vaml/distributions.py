@@ -135,8 +135,14 @@ class Piecewise(_States):
         above = ((_pick(totals, index) - value) / _pick(masses, index)).clamp(1e-7, 1 - 1e-7)
         place = torch.where(index == 0, 1 + torch.log1p(-above), index + 1 - above)
         place = torch.where(index == self.bins - 1, index - above.log(), place)
-        return (self.low + self.width * place).detach()
+        quantiles = (self.low + self.width * place).detach()
+        if not (torch.is_grad_enabled() and self.log_masses.requires_grad):
+            return quantiles
+        # Quantiles move with the mean, which tells an actor which way its action pushes.
+        mean = self.mean
+        return quantiles + (mean - mean.detach())
 
+    @torch.no_grad()
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         return self.icdf(torch.rand(self._extended_shape(sample_shape), device=self.low.device))
 

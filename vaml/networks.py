@@ -47,7 +47,7 @@ class Network(nn.Module):
         super().__init__()
         check_positive(width=width, depth=depth, members=1 if members is None else members)
         self.codecs, self.members = codecs, members
-        self.bfloat16 = bfloat16
+        self.reduced_precision = bfloat16
         # With few inputs there is little to weed out, and much to lose in one that rarely matters.
         self.sparsity = sparsity * min(1, codecs[0].continuous / 32)
         continuous = sum(codec.continuous for codec in codecs)
@@ -92,10 +92,10 @@ class Network(nn.Module):
             hidden = affine(values, first, bias, silu=True)
         for names in self.middle:
             weight, bias = (_of(getattr(self, name), member) for name in names)
-            if self.bfloat16:
+            if self.reduced_precision:
                 hidden, weight, bias = hidden.bfloat16(), weight.bfloat16(), bias.bfloat16()
             hidden = affine(hidden, weight, bias, silu=True)
-        return hidden.to(first.dtype) if self.bfloat16 else hidden
+        return hidden.to(first.dtype) if self.reduced_precision else hidden
 
     def output(self, hidden: Tensor, member: int | None = None) -> Tensor:
         return affine(hidden, _of(self.last, member), _of(self.last_bias, member))

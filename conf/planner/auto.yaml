@@ -2,3 +2,4 @@
 defaults: [fvi, _self_]
 
 name: auto
+gamma: null  # The chosen planner's own.

@@ -5,4 +5,4 @@ width: 64
 sparsity: 0.3
 averaging: 0.1
 jitter: 0.03
-tremble: 0.5  # Discrete actions only.
+tremble: 0.5

@@ -4,6 +4,7 @@ epsilon: 0.1
 width: 64
 learning_rate: 0.001
 batch_size: 256
+gradient_steps: 3
 rollouts: 1024
 length: 3
 refresh: 50

@@ -1,6 +1,7 @@
 """From a training config to a `Loop`."""
 
 import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,8 @@ from torch import nn
 from vaml import registry
 from vaml.agent import Agent
 from vaml.cli.code import check_options, import_plugins, user_function
-from vaml.cli.runs import Config
-from vaml.data import Transitions, read_episodes
+from vaml.cli.runs import Config, read_data
+from vaml.data import Transitions
 from vaml.envs import make_env
 from vaml.envs.real import time_limit_of
 from vaml.errors import VamlError
@@ -57,14 +58,14 @@ def build_loop(config: Config) -> Loop:
 
 def _task(config: Config, make: Any) -> tuple[Codec, Codec, int | None, Transitions | None]:
     """Codecs and time limit, from the environment or else from the data, and that data."""
-    episodes = read_episodes(str(config["data"]), config["columns"]) if config["data"] else None
+    episodes = read_data(config, allow_labels=make is None) if config["data"] else None
+    if episodes and (episodes.labels or episodes.action_labels):  # For the user to look up.
+        config["labels"] = {
+            "states": list(episodes.labels or []),
+            "actions": list(episodes.action_labels or []),
+        }
     if make:
         with make() as env:
-            if episodes and (episodes.labels or episodes.action_labels):
-                raise VamlError(
-                    f"{config['data']} names its states or actions in text, which cannot be "
-                    "matched to the environment's numbers. Use those, or leave env.id out."
-                )
             spaces, time_limit = (env.observation_space, env.action_space), time_limit_of(env)
     else:
         assert episodes is not None
@@ -79,15 +80,21 @@ def _resolve_auto(config: Config, states: Codec, actions: Codec) -> None:
     if config["model"]["name"] == "auto":
         config["model"]["name"] = "exponential" if states.finite else "gaussian"
     if config["planner"]["name"] == "auto":
-        config["planner"]["name"] = "fvi"
-        if fits_table(states, actions):
-            config["planner"] = {"name": "tabular", "gamma": config["planner"]["gamma"]}
+        gamma = config["planner"]["gamma"]
+        fitted = config["planner"] | {"name": "fvi"}
+        config["planner"] = {"name": "tabular"} if fits_table(states, actions) else fitted
+        usual = _parameters("planner", config["planner"])["gamma"].default
+        config["planner"]["gamma"] = usual if gamma is None else gamma
     if _takes_features(config["planner"]) and config["features"]["name"] == "planner":
         config["features"] = {"name": "aggregation" if states.finite else "rbf"}
 
 
 def _takes_features(planner: Config) -> bool:
-    return "features" in inspect.signature(registry.lookup("planner", planner["name"])).parameters
+    return "features" in _parameters("planner", planner)
+
+
+def _parameters(kind: str, options: Config) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(registry.lookup(kind, options["name"])).parameters
 
 
 def _construct(kind: str, options: Config, *arguments: Any) -> Any:
@@ -119,7 +126,7 @@ def _term(
     loss, reads = registry.lookup("loss", options.pop("name")), options.pop("reads", "features")
     value = planner.value if critic is None else critic
     if reads == "features":
-        source = next(x for x in (features, critic, planner.features) if x is not None)
+        source = next((x for x in (features, critic) if x is not None), planner.features)
     elif reads == "value":
         source = value
     elif reads == "values":

@@ -8,8 +8,7 @@ import torch
 from vaml import plots
 from vaml.agent import load_agent
 from vaml.cli.code import check_options, import_plugins, user_function
-from vaml.cli.runs import Config, stored_env
-from vaml.data import read_episodes
+from vaml.cli.runs import Config, read_data, stored_env
 from vaml.diagnostics import diagnose
 from vaml.envs import make_env, run_episodes
 from vaml.errors import VamlError
@@ -23,7 +22,7 @@ def run(config: Config) -> None:
     agent = load_agent(folder, config["device"], reward=user_function(config, "reward"))
     world = agent.world
     if config["data"]:
-        episodes, scores = read_episodes(str(config["data"]), config["columns"]), {}
+        episodes, scores = read_data(config), {}
     else:
         make = partial(make_env, **stored_env(folder, config["env"]["id"]))
         with make() as env:

@@ -1,14 +1,17 @@
 """Run folders, and the configs stored in them. A stored config is plain data, never resolved."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
+import vaml
 from vaml.errors import VamlError
+
+if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
+    from vaml.data import Episodes
 
 Config = dict[str, Any]
 CONFIG = "config.yaml"
@@ -22,18 +25,16 @@ def claim_folder(out: str | Path, config: Config) -> Path:
     )
     if (out / "config.json").exists():
         raise taken
-    draft = out / f".{CONFIG}.{os.getpid()}"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        draft.write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
-        (out / CONFIG).hardlink_to(draft)  # Whole and exclusive, even if two runs race.
+        with (out / CONFIG).open("x", encoding="utf-8") as file:  # Exclusive, even in a race.
+            file.write(yaml.safe_dump(config, sort_keys=False))
     except OSError as error:
-        if (out / CONFIG).exists():
+        if isinstance(error, FileExistsError) and out.is_dir():
             raise taken from None
-        raise VamlError(f"Cannot write to {out}: {error.strerror}. Choose another out=.") from error
-    finally:
         with suppress(OSError):
-            draft.unlink()
+            (out / CONFIG).unlink()
+        raise VamlError(f"Cannot write to {out}: {error.strerror}. Choose another out=.") from error
     return out
 
 
@@ -79,9 +80,20 @@ def stored_env(run: str | Path, given_id: str | None = None) -> Config:
     return env | {"id": given_id or stored_id}
 
 
+def read_data(config: Config, allow_labels: bool = False) -> "Episodes":
+    """The episodes of `data=`. Text labels are numbered per file, so they match nothing else."""
+    episodes = vaml.read_episodes(str(config["data"]), config["columns"])
+    if not allow_labels and (episodes.labels or episodes.action_labels):
+        raise VamlError(
+            f"{config['data']} names its states or actions in text, which cannot be matched to "
+            "an environment's or a saved model's numbers. Use those numbers in the file."
+        )
+    return episodes
+
+
 def flatten(config: Config, prefix: str = "") -> Config:
     """Nested options under dotted names."""
-    flat = {}
+    flat: Config = {}
     for key, value in config.items():
         nested = isinstance(value, dict) and value
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}

@@ -60,8 +60,9 @@ def _train(config: Config, out: Path, resume: bool) -> None:
 
 def _resumed(stored: Config, current: Config, out: Path) -> Config:
     """The stored config, with what the command line may change or must repeat."""
-    if stored.keys() != current.keys():
-        raise VamlError(f"{out / CONFIG} is not the config of a training run of this vaml.")
+    if not stored.keys() >= {"env", "model", "loss", "planner", "loop"}:
+        raise VamlError(f"{out / CONFIG} is not the config of a training run. Check out=.")
+    stored = current | stored
     given = [word.lstrip("+~").split("=")[0] for word in HydraConfig.get().overrides.task]
     before = flatten(stored)
     for key, value in flatten(current).items():
@@ -70,7 +71,7 @@ def _resumed(stored: Config, current: Config, out: Path) -> Config:
         if key.startswith(_MAY_CHANGE):
             group, _, name = key.rpartition(".")
             (stored[group] if group else stored)[name] = value
-        elif before.get(key) != value and value != "auto" and key not in _NAMES_CODE:
+        elif before.get(key) != value and value not in ("auto", None) and key not in _NAMES_CODE:
             raise VamlError(
                 f"{out} began with {key}={before.get(key)}, so it cannot resume with {value}. "
                 "Leave the option out, or start a new run."

@@ -1,11 +1,11 @@
 """Encoded experience, as models and losses see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, Sampler, TensorDataset
 
 
 class Transitions(NamedTuple):
@@ -53,6 +53,10 @@ class Transitions(NamedTuple):
         """The rows for a `DataLoader`; `Transitions(*batch)` names a batch's columns again."""
         return TensorDataset(*self)
 
+    def loader(self, batch_size: int, shuffle: bool = True) -> DataLoader:
+        """A `DataLoader` that indexes whole batches, several times faster than row by row."""
+        return DataLoader(self.dataset(), None, sampler=_Batches(self.rows, batch_size, shuffle))
+
     def split(self, share: float) -> tuple["Transitions", "Transitions"]:
         """Training rows, and about `share` of the episodes, evenly spaced, held out.
 
@@ -72,3 +76,14 @@ class Transitions(NamedTuple):
         """Join runs of episodes. One that stops without an end flag becomes truncated."""
         closed = (p._replace(truncated=p.truncated | p.ends & ~p.terminated) for p in parts)
         return Transitions(*(torch.cat(columns) for columns in zip(*closed, strict=True)))
+
+
+class _Batches(Sampler[Tensor]):
+    def __init__(self, rows: int, size: int, shuffle: bool) -> None:
+        self.rows, self.size, self.shuffle = rows, size, shuffle
+
+    def __len__(self) -> int:
+        return -(-self.rows // self.size)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((torch.randperm if self.shuffle else torch.arange)(self.rows).split(self.size))

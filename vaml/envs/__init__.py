@@ -9,3 +9,4 @@ from vaml.envs.real import make_env, run_episodes
 __all__ = ["Distractors", "ModelEnv", "ModelVectorEnv", "make_env", "run_episodes"]
 
 gymnasium.register("vaml/GridWorld-v0", "vaml.envs.gridworld:GridWorld", max_episode_steps=50)
+gymnasium.register("vaml/RandomWalk-v0", "vaml.envs.random_walk:RandomWalk", max_episode_steps=100)

@@ -102,7 +102,7 @@ class ModelVectorEnv(VectorEnv):
         if mode is AutoresetMode.SAME_STEP and self._ended.any():
             last, ended = world.states.decode(self._states), self._ended.copy()
             final = np.full(self.num_envs, None)
-            for row in np.flatnonzero(ended):
+            for row in np.flatnonzero(ended).tolist():
                 final[row] = world.states.element(last, row)
             info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
             self._restart(ended)
@@ -131,7 +131,9 @@ class ModelEnv(gymnasium.Env):
         self.branches, self.time_limit = self._batch.branches, self._batch.time_limit
         # A spec lets Gymnasium's tools make more copies.
         self.spec = gymnasium.envs.registration.EnvSpec(
-            "vaml/Model-v0", lambda: ModelEnv(world, **options), max_episode_steps=self.time_limit
+            "vaml/Model-v0",
+            lambda **_: ModelEnv(world, **options),
+            max_episode_steps=self.time_limit,
         )
 
     def reset(

@@ -49,7 +49,7 @@ def expect(
     return average(evaluate(features, states), log_prob, baseline)
 
 
-def is_smooth(features: Features) -> bool:
+def is_smooth(features: Features | None) -> bool:
     """Whether gradients can pass through φ. Indicators say no with `smooth = False`."""
     return getattr(features, "smooth", True)
 

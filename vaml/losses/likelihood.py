@@ -1,15 +1,16 @@
 """Maximum likelihood."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Outcomes, Transitions
 from vaml.features import Features
+from vaml.models import Transition
 from vaml.registry import register
 
 
 @register("loss", "likelihood")
 def likelihood(
-    model: nn.Module, batch: Transitions | Outcomes, features: Features | None = None
+    model: Transition, batch: Transitions | Outcomes, features: Features | None = None
 ) -> Tensor:
     """-log p(x' | x, a), averaged over x' where its law is known. Features play no part."""
     law = model(batch.states, batch.actions)

@@ -1,17 +1,18 @@
 """The value-aware loss along the model's own rollouts."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Windows
 from vaml.features import Features, evaluate, frozen
 from vaml.features.expectation import average, is_smooth, sample
 from vaml.losses.value_aware import check_samples
+from vaml.models import Transition
 from vaml.registry import register
 
 
 @register("loss", "multi_step")
-def multi_step(model: nn.Module, batch: Windows, features: Features, samples: int = 2) -> Tensor:
+def multi_step(model: Transition, batch: Windows, features: Features, samples: int = 2) -> Tensor:
     """The mean over h of |E φ(x_h) - φ(real x_h)|², x_h being h model steps along real actions.
 
     Steps past an episode's end count as zero.

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Outcomes
 from vaml.errors import VamlError
 from vaml.features import Features, evaluate, expect
+from vaml.models import Transition
 from vaml.registry import register
 
 BOX_DRAWS = 8
@@ -16,7 +17,7 @@ BOX_DRAWS = 8
 
 @register("loss", "box")
 def box(
-    model: nn.Module,
+    model: Transition,
     batch: Outcomes,
     features: Features,
     bounds: Tensor | Sequence[float] | float = 1.0,
@@ -31,7 +32,7 @@ def box(
 
 
 @register("loss", "outside")
-def outside(model: nn.Module, batch: Outcomes, features: Features) -> Tensor:
+def outside(model: Transition, batch: Outcomes, features: Features) -> Tensor:
     """The paper's Appendix A: λ_max of the mean of e eᵀ, where e = E_model φ - E φ.
 
     Each e eᵀ is estimated from all pairs of distinct draws, which removes the environment's noise.
@@ -48,7 +49,7 @@ def outside(model: nn.Module, batch: Outcomes, features: Features) -> Tensor:
     return (error * worst[:, None]).sum(-1).square() - weights * variance
 
 
-def _residual(model: nn.Module, batch: Outcomes, features: Features) -> Tensor:
+def _residual(model: Transition, batch: Outcomes, features: Features) -> Tensor:
     target = expect(features, batch.law).mean.detach()
     return expect(features, model(batch.states, batch.actions)).mean - target
 

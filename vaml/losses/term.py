@@ -10,6 +10,7 @@ from vaml.data import Outcomes, Transitions, Windows
 from vaml.errors import VamlError, check_positive
 from vaml.features import FeatureMap, Features, History
 from vaml.features.expectation import is_smooth
+from vaml.losses.likelihood import likelihood
 from vaml.losses.vagram import vagram
 from vaml.models import FiniteExponential, Model
 
@@ -42,10 +43,14 @@ class Term(nn.Module):
     def check(self, model: Model) -> None:
         """Refuse, before any training, what this loss cannot do with this model."""
         name, (features,) = self.loss.__name__, self.features
-        if self.draws and not isinstance(model, FiniteExponential):
+        if features is None and self.loss is not likelihood:
+            raise VamlError(
+                f"The {name} loss needs a value. Give features= or critic=, or use loss=mle."
+            )
+        if self.draws and not (isinstance(model, FiniteExponential) and model.actions.finite):
             raise VamlError(
                 f"The {name} loss needs repeated next-state draws and an exact model: finite "
-                "observations, with model=exponential. Otherwise use loss=vaml."
+                "spaces, with model=exponential. Otherwise use loss=vaml."
             )
         if self.loss is vagram and not (model.states.continuous and is_smooth(features)):
             raise VamlError(

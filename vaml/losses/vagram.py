@@ -1,15 +1,16 @@
 """The value-gradient weighted loss of Voelcker et al. (2022)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Transitions
 from vaml.features import Features
+from vaml.models import Transition
 from vaml.registry import register
 
 
 @register("loss", "vagram")
-def vagram(model: nn.Module, batch: Transitions, value: Features, clip: float = 0.95) -> Tensor:
+def vagram(model: Transition, batch: Transitions, value: Features, clip: float = 0.95) -> Tensor:
     """Σ_j (∂V/∂x'_j)² (E_model x'_j - x'_j)², which fits the mean and leaves the spread alone.
 
     Gradients are shortened to the batch's `clip` quantile, so that cliffs in V do not dominate.

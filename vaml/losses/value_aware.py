@@ -1,16 +1,17 @@
 """The value-aware loss of Farahmand, Barreto and Nikovski (2017)."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Outcomes, Transitions
 from vaml.errors import VamlError
 from vaml.features import Features, evaluate, expect, frozen
+from vaml.models import Transition
 from vaml.registry import register
 
 
 @register("loss", "value_aware")
 def value_aware(
-    model: nn.Module, batch: Transitions | Outcomes, features: Features, samples: int = 2
+    model: Transition, batch: Transitions | Outcomes, features: Features, samples: int = 2
 ) -> Tensor:
     """|E_model φ(x') - φ(x')|², the paper's equation 9, or equation 7 where the law is known.
 

@@ -1,6 +1,6 @@
 """Transition models, and the `World` that joins one with reward and continuation."""
 
-from vaml.models.base import Model
+from vaml.models.base import Model, Transition
 from vaml.models.exponential import BasisDensity, FiniteExponential, exponential
 from vaml.models.gaussian import Gaussian
 from vaml.models.heads import Heads, Outcome
@@ -13,6 +13,7 @@ __all__ = [
     "Heads",
     "Model",
     "Outcome",
+    "Transition",
     "World",
     "exponential",
     "load_world",

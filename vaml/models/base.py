@@ -1,5 +1,8 @@
 """What all transition models share."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
@@ -9,6 +12,9 @@ from vaml.data import Transitions
 from vaml.distributions import Finite, Product
 from vaml.errors import check_positive
 from vaml.spaces import Codec
+
+Transition = Callable[[Tensor, Tensor], Any]
+"""All that a loss needs of a model: states and actions → a `Distribution` of next states."""
 
 
 class Model(nn.Module):

@@ -130,9 +130,12 @@ class World(nn.Module):
         return torch.addcmul(reward, continuation, following[..., 0], value=gamma)
 
     def advance(
-        self, states: Tensor, actions: Tensor, member: int, generator: torch.Generator | None
+        self, states: Tensor, actions: Tensor, member: int | None, generator: torch.Generator | None
     ) -> tuple[Tensor, Outcome]:
-        """One member's draw of x' `[N, D]`, kept within the space, with the step's outcome."""
+        """A draw of x', kept within the space, with the step's outcome.
+
+        States are `[N, D]` for one `member`, or else `[members, N, D]`.
+        """
         noise = torch.randn(states.shape, generator=generator, device=states.device)
         next_states = draw(self.model(states, actions, member), noise).clamp(self.low, self.high)
         return next_states, self.outcome(states, actions, next_states)
@@ -143,24 +146,26 @@ class World(nn.Module):
     ) -> Step:
         """Simulate one step for each row `[N, D]`, with a member picked at random for each."""
 
-        def simulate(member: int, states: Tensor, actions: Tensor) -> Step:
+        def simulate(states: Tensor, actions: Tensor, member: int | None = None) -> Step:
             next_states, outcome = self.advance(states, actions, member, generator)
-            luck = torch.rand(len(states), generator=generator, device=states.device)
+            luck = torch.rand(states.shape[:-1], generator=generator, device=states.device)
             ended = luck >= outcome.continuation
             return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
 
-        count, device = len(states), states.device
-        members = torch.randint(self.model.members, [count], generator=generator, device=device)
+        count, members, device = len(states), self.model.members, states.device
         if count == 1:
-            return simulate(int(members), states, actions)
-        step = Step(torch.empty_like(states), states.new_empty(count), members.bool())
-        for member in range(self.model.members):
-            for rows in (members == member).nonzero()[:, 0].split(CHUNK):
-                for whole, part in zip(
-                    step, simulate(member, states[rows], actions[rows]), strict=True
-                ):
-                    whole[rows] = part
-        return step
+            member = torch.randint(members, (), generator=generator, device=device)
+            return simulate(states, actions, int(member))
+        # Deal the rows out to the members. Spare places repeat the last row, and are dropped.
+        places = torch.randperm(count + -count % members, generator=generator, device=device)
+        hands = places.clamp(max=count - 1).view(members, -1).split(CHUNK // 4, 1)
+        steps = [simulate(states[rows], actions[rows]) for rows in hands]
+        back = torch.empty_like(places).scatter_(
+            0, places, torch.arange(len(places), device=device)
+        )
+        return Step(
+            *(torch.cat(part, 1).flatten(0, 1)[back[:count]] for part in zip(*steps, strict=True))
+        )
 
     @torch.no_grad()
     def disagreement(self, states: Tensor, actions: Tensor, features: Features) -> Tensor:

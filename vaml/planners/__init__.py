@@ -5,6 +5,7 @@ from vaml.planners.fvi import FittedValueIteration
 from vaml.planners.linear import ProjectedValueIteration
 from vaml.planners.mdp import FiniteMDP
 from vaml.planners.mpc import CEM, MPPI
+from vaml.planners.random import RandomPolicy
 from vaml.planners.sac import ModelSAC
 from vaml.planners.tabular import TabularValueIteration
 
@@ -16,5 +17,6 @@ __all__ = [
     "ModelSAC",
     "Planner",
     "ProjectedValueIteration",
+    "RandomPolicy",
     "TabularValueIteration",
 ]

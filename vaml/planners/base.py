@@ -1,5 +1,7 @@
 """What a planner does, and the exploration that most share."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,11 +16,11 @@ from vaml.spaces import Codec, action_codec
 class Planner(nn.Module):
     """A round of training calls `prepare`, then `update` once per model update, then `finish`."""
 
-    value: nn.Module
-    """V, frozen: states `[..., D]` → `[..., 1]`."""
+    value: Any
+    """V as a frozen module, states `[..., D]` → `[..., 1]`; None if the planner has no value."""
 
-    features: nn.Module
-    """The features that V is linear in, frozen: states `[..., D]` → `[..., F]`."""
+    features: Any
+    """The features that V is linear in, likewise: states `[..., D]` → `[..., F]`."""
 
     low: Tensor
     high: Tensor
@@ -35,6 +37,7 @@ class Planner(nn.Module):
         # Fixed draws for expectations when acting, so that a state always gets the same action.
         self.register_buffer("noise", antithetic(torch.randn(4, 1, states.size)))
         self.register_buffer("trained", torch.tensor(False))
+        self.value = self.features = None
         self._held, self._hold_for = self.low[None], 0
 
     def prepare(self, world: World, data: Transitions) -> None:

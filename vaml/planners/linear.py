@@ -82,11 +82,8 @@ class ProjectedValueIteration(Planner):
             )
         self.sweeps, self.ridge = sweeps, ridge
         self.value: LinearValue = LinearValue(features)
+        self.features = features
         self.maximiser = Enumeration(actions)
-
-    @property
-    def features(self) -> FeatureMap:  # type: ignore[override]
-        return self.value.features
 
     def prepare(self, world: World, data: Transitions) -> None:
         self.features.calibrate(data.states)

@@ -57,7 +57,10 @@ class Enumeration(nn.Module):
 
 
 class Actor(nn.Module):
-    """A policy network that climbs ∂Q/∂a, which the model supplies."""
+    """A policy network that climbs ∂Q/∂a, which the model supplies.
+
+    It values a state as if actions had `noise`, in half-ranges, for the reason in `Enumeration`.
+    """
 
     low: Tensor
     high: Tensor
@@ -65,6 +68,7 @@ class Actor(nn.Module):
     def __init__(self, states: Codec, actions: Codec, width: int, sparsity: float) -> None:
         super().__init__()
         self.network = Network([states], actions.size, width, sparsity=sparsity)
+        self.noise = 0.0
         self.register_buffer("low", torch.tensor(actions.low), persistent=False)
         self.register_buffer("high", torch.tensor(actions.high), persistent=False)
 
@@ -77,7 +81,10 @@ class Actor(nn.Module):
         The target stays near the bounds, so a policy that has reached one can still leave it.
         """
         proposal = self.network(states)
-        unit = proposal.detach().clamp(-1, 1).requires_grad_()
+        unit = proposal.detach().clamp(-1, 1)
+        if self.noise:
+            unit = unit.add(torch.randn_like(unit), alpha=self.noise).clamp(-1, 1)
+        unit.requires_grad_()
         values = score(self._actions(unit)[None])[0]
         (slope,) = torch.autograd.grad(values.sum(), unit)
         step = slope / slope.abs().mean().clamp(min=1e-20)

@@ -14,7 +14,7 @@ def roll_out(
     world: World, policy: Callable[[Tensor], Tensor], states: Tensor, length: int
 ) -> Transitions:
     """Up to `length` simulated steps from each state, step by step. None follows a termination."""
-    steps = []
+    steps: list[Transitions] = []
     while len(steps) < length and len(states):
         actions = policy(states)
         next_states, rewards, ended = world.step(states, actions)

@@ -37,9 +37,9 @@ class CriticValue(nn.Module):
 
 @register("planner", "sac")
 class ModelSAC(Planner):
-    """Takes a step of SAC on short simulated rollouts from real states for each model update.
+    """For each model update, takes `gradient_steps` steps of SAC on short simulated rollouts.
 
-    Every `refresh` updates it simulates `rollouts` of them, as long as the world can be trusted
+    Every `refresh` updates it simulates `rollouts` from real states, as long as the world can be trusted
     and at most `length` steps. The last `keep` such sets are replayed, beside a `real_share` of
     real steps.
     """
@@ -55,6 +55,7 @@ class ModelSAC(Planner):
         width: int = 64,
         learning_rate: float = 1e-3,
         batch_size: int = 256,
+        gradient_steps: int = 3,
         rollouts: int = 1024,
         length: int = 3,
         refresh: int = 50,
@@ -69,7 +70,7 @@ class ModelSAC(Planner):
                 f"{actions.space}. Use planner=fvi."
             )
         self.rollouts, self.length, self.refresh = rollouts, length, refresh
-        self.real_share = real_share
+        self.gradient_steps, self.real_share = gradient_steps, real_share
         self.options = {
             "gamma": gamma,
             "learning_rate": learning_rate,
@@ -99,7 +100,7 @@ class ModelSAC(Planner):
             self._sets.append(roll_out(world, self._draw_actions, starts, length))
             self.simulated = Transitions.concatenate(self._sets)
         self._updates += 1
-        self.sac.train(gradient_steps=1, batch_size=self.sac.batch_size)
+        self.sac.train(self.gradient_steps, self.sac.batch_size)
 
     def finish(self, world: World) -> None:
         super().finish(world)

@@ -64,11 +64,11 @@ class TabularValueIteration(Planner):
             self.features, states, actions, self.noise[:, None]
         )
         tried = self.counts > 0
+        # A softmax leaves a little mass on states never seen, whose extreme values would swamp it.
+        law = functional.normalize(law * tried.any(-1), 1, -1)
         moves = (continuation * tried)[..., None] * law
 
-        # A softmax leaves a little mass on states that were never seen, whose value is unknown.
-        to_seen = functional.normalize(law * tried.any(-1), 1, -1) * moves.sum(-1, keepdim=True)
-        cautious = FiniteMDP(rewards.where(tried, self._worst), to_seen)
+        cautious = FiniteMDP(rewards.where(tried, self._worst), moves)
         self.q_values.copy_(cautious.value_iteration(self.gamma, 1e-6))
         self.value.weights.copy_(self.q_values.amax(-1, keepdim=True))
 

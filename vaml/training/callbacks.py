@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-
 from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm.auto import tqdm
 
 from vaml import plots
@@ -25,6 +25,7 @@ class Recorder(Callback):
 
     def __init__(self, out: Path, episodes: int, curve_episodes: int) -> None:
         self.out, self.episodes, self.curve_episodes = out, episodes, curve_episodes
+        self.logger = TensorBoardLogger(out, name="", version="", default_hp_metric=False)
 
     def on_train_epoch_end(self, trainer: Trainer, loop: Any) -> None:
         if not trainer.is_global_zero:
@@ -39,13 +40,11 @@ class Recorder(Callback):
         scores["held_out/horizon"] = int(loop.agent.world.horizon)
         if diagnosis:
             scores |= {f"held_out/{name}": value for name, value in diagnosis.scalars.items()}
-        for logger in trainer.loggers:
-            logger.log_metrics(scores, step)
-            if loop.finished and diagnosis and hasattr(logger, "experiment"):
-                picture = plots.pixels(self.out / "diagnostics.png")
-                logger.experiment.add_image(
-                    "held_out/diagnostics", picture, step, dataformats="HWC"
-                )
+        self.logger.log_metrics(scores, step)
+        if loop.finished and diagnosis:
+            picture = plots.pixels(self.out / "diagnostics.png")
+            self.logger.experiment.add_image("diagnostics", picture, step, dataformats="HWC")
+        self.logger.experiment.flush()
 
     def on_exception(self, trainer: Trainer, loop: Any, exception: BaseException) -> None:
         if trainer.is_global_zero:

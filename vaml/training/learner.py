@@ -27,28 +27,30 @@ class WorldLearner(lightning.LightningModule):
     ) -> None:
         super().__init__()
         self.world, self.objective, self.learning_rate = world, Objective(loss), learning_rate
-        self._prepared = False
+        self._training: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return sparse_adam(self, self.learning_rate)
 
     def on_train_start(self) -> None:
-        self.objective.prepare(self.world, self._gather(self.trainer.train_dataloader))
-        self._prepared = True
+        self._training = self._gather(self.trainer.train_dataloader)
+        self.objective.prepare(self.world, self._training)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         total, losses = self.objective(self.world, Transitions(*batch))
         if not total.isfinite():
             check_finite(losses.items())
-        if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and (self.global_step + 1) % every == 0:  # Logging costs as much as a small step.
             self.log_dict({f"loss/{name}": loss for name, loss in losses.items()})
         return total
 
     def on_validation_start(self) -> None:
-        if not self._prepared:  # The sanity check, or validation without a fit.
-            data = self._gather(self.trainer.val_dataloaders)
-            for term in self.objective.terms.values():
-                term.see(self.world.model, data)
+        self.objective.see(self.world, self._gather(self.trainer.val_dataloaders))
+
+    def on_validation_end(self) -> None:
+        if self._training:
+            self.objective.see(self.world, self._training)
 
     def validation_step(self, batch: Sequence[Tensor]) -> None:
         data = Transitions(*batch)

@@ -63,6 +63,8 @@ class Loop(lightning.LightningModule):
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
         self.batch_size, self.learning_rate = batch_size, learning_rate
+        self.offline: Transitions | None
+        self.held_out: Transitions | None
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
         self.collected: Transitions | None = None
         self.round = 0

@@ -25,6 +25,10 @@ class Objective(nn.Module):
         for term in self.terms.values():
             term.prepare(world.model, data)
 
+    def see(self, world: World, data: Transitions) -> None:
+        for term in self.terms.values():
+            term.see(world.model, data)
+
     def forward(self, world: World, batch: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
         """The total, and each loss by name."""
         total = world.head_loss(batch).mean()

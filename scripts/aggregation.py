@@ -1,0 +1,89 @@
+"""Figure 1 of the VAML paper: how much better VAML fits when values are finer than the model.
+
+The model has N cells, each split into M cells of the value class. Both fits are exact, and the
+library's `box` loss scores them.
+"""
+
+import hydra
+import numpy as np
+import pandas as pd
+import torch
+from gymnasium.spaces import Discrete
+from omegaconf import DictConfig
+from study import publish
+from torch import Tensor
+from torch.nn import functional
+
+from vaml import Codec
+from vaml.data import Outcomes
+from vaml.distributions import Finite
+from vaml.features import Aggregation
+from vaml.losses import box
+from vaml.plots import panels
+
+CASES = {"a": "bounds ∝ j", "b": "half the bounds zero", "c": "as (b), with sorted rows"}
+
+
+def value_bounds(case: str, parts: int) -> Tensor:
+    j = torch.arange(1, parts + 1).double()
+    return j if case == "a" else (j <= parts // 2).double()
+
+
+def best_masses(truth: Tensor, bounds: Tensor) -> Tensor:
+    """argmin over the simplex of Σ_ij bounds_j |q_i / M - truth_ij|, for truth `[runs, N, M]`.
+
+    Each q_i's cost is convex and piecewise linear, with kinks at M·truth_ij. Pouring the unit of
+    mass into the segments in order of slope is therefore optimal. Bounds are whole numbers.
+    """
+    runs, cells, parts = truth.shape
+    order = torch.from_numpy(truth.numpy().argsort(-1))  # NumPy sorts several times faster.
+    kinks = parts * truth.gather(-1, order)
+    lengths = kinks.diff(prepend=kinks.new_zeros(runs, cells, 1), append=kinks[..., -1:] + 1)
+    slopes = functional.pad(bounds.short()[order].cumsum(-1, dtype=torch.short), (1, 0))
+    cheapest = torch.from_numpy(slopes.flatten(1).numpy().argsort(stable=True))
+    filled = lengths.flatten(1).gather(1, cheapest).cumsum_(1).clamp_(max=1)
+    poured = filled.diff(prepend=filled.new_zeros(runs, 1))
+    poured = torch.empty_like(poured).scatter_(1, cheapest, poured)
+    return poured.view_as(lengths).sum(-1)
+
+
+def costs(truth: Tensor, bounds: Tensor) -> Tensor:
+    """The value-aware cost of the MLE and of the VAML fit, `[2, runs]`."""
+    runs, cells, parts = truth.shape
+    codec = Codec(Discrete(cells * parts))
+    states, unused = codec.enumerate(), torch.zeros(runs, 1)
+    fits = torch.stack([truth.sum(-1), best_masses(truth, bounds)])
+    fitted = Finite(fits.log().repeat_interleave(parts, -1), codec, states)
+    law = Finite(truth.flatten(1).log(), codec, states)
+    known = Outcomes(unused, unused, law, torch.full([runs], torch.inf))
+    return box(lambda *_: fitted, known, Aggregation(codec), bounds.repeat(cells))
+
+
+def draw_truth(case: str, runs: int, cells: int, parts: int) -> Tensor:
+    truth = (1 + 0.5 * torch.randn(runs, cells, parts)).exp().double()
+    if case == "c":
+        truth = torch.from_numpy(np.sort(truth.numpy()))
+        truth = truth.where(torch.rand(runs, cells, 1) < 0.5, truth.flip(-1))
+    return truth / truth.sum((1, 2), keepdim=True)
+
+
+@hydra.main("conf", "aggregation", version_base="1.3")
+def main(config: DictConfig) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(config.seed)
+    sizes, rows = range(2, config.largest + 1), []
+    figure, axes = panels(3, width=4.2)
+    for (case, title), axis in zip(CASES.items(), axes, strict=True):
+        ratios = np.zeros((len(sizes), len(sizes)))
+        for i, j in np.ndindex(ratios.shape):
+            truth = draw_truth(case, config.runs, sizes[i], sizes[j])
+            mle, vaml = costs(truth, value_bounds(case, sizes[j]))
+            ratios[i, j] = (vaml / mle).mean()
+            rows.append({"case": case, "N": sizes[i], "M": sizes[j], "ratio": ratios[i, j]})
+        figure.colorbar(axis.contourf(sizes, sizes, ratios, levels=12), ax=axis)
+        axis.set(xlabel="M", ylabel="N", title=f"({case}) {title}")
+    publish(config.out, pd.DataFrame(rows), {"aggregation": figure})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,4 @@
+defaults: [quiet, _self_]
+
+runs: ???
+env: FrozenLake-v1

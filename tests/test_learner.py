@@ -1,0 +1,58 @@
+import lightning
+import pytest
+import torch
+from torch.utils.data import DataLoader, Subset
+from toys import box, transitions
+
+import vaml
+from vaml.features import Polynomial
+from vaml.losses import Term, likelihood, multi_step, vagram, value_aware
+from vaml.models import Gaussian
+from vaml.training import WorldLearner
+
+QUIET = {
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "accelerator": "cpu",
+}
+
+
+def walks():
+    """Episodes of ten steps of x' = x + a, far from zero."""
+    actions = torch.randn(60, 10, 1)
+    after = (1000 + actions.cumsum(1)).flatten(0, 1)
+    actions = actions.flatten(0, 1)
+    return transitions(
+        after - actions, actions, after, after[:, 0] - 1000, truncated=torch.arange(600) % 10 == 9
+    )
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        Term(likelihood),
+        Term(value_aware, Polynomial(box(1))),
+        Term(vagram, torch.nn.Linear(1, 1)),
+        Term(multi_step, lambda x: x, horizon=2),
+    ],
+    ids=lambda term: term.loss.__name__,
+)
+def test_a_users_trainer_fits_a_world(term, tmp_path):
+    training, held_out = walks().split(0.2)
+    world = vaml.World(Gaussian(box(1), box(1)), time_limit=10)
+    learner, trainer = WorldLearner(world, term), lightning.Trainer(max_epochs=8, **QUIET)
+    shuffled = DataLoader(Subset(training.dataset(), range(training.rows)), 32, shuffle=True)
+    validation = held_out.loader(64, shuffle=False)
+    trainer.fit(learner, shuffled, validation)
+    assert trainer.validate(learner, validation, verbose=False)[0]["held_out/heads"] < 0.1
+    world.save(tmp_path)
+    loaded = vaml.load_world(tmp_path)
+    assert loaded.predict([[1000.0]], [[1.0]]).item() == pytest.approx(1001, abs=0.15)
+    assert loaded.horizon >= 1
+
+
+def test_held_out_data_is_whole_episodes():
+    training, held_out = walks().split(0.1)
+    assert (training.rows, held_out.rows) == (540, 60)
+    assert held_out.ends.nonzero()[:, 0].tolist() == [9, 19, 29, 39, 49, 59]
