@@ -4,11 +4,14 @@ The model has N cells, each split into M cells of the value class. Both fits are
 library's `box` loss scores them.
 """
 
+import itertools
+
 import hydra
 import numpy as np
 import pandas as pd
 import torch
 from gymnasium.spaces import Discrete
+from matplotlib.figure import Figure
 from omegaconf import DictConfig
 from study import publish
 from torch import Tensor
@@ -67,22 +70,25 @@ def draw_truth(case: str, runs: int, cells: int, parts: int) -> Tensor:
     return truth / truth.sum((1, 2), keepdim=True)
 
 
+def draw(results: pd.DataFrame) -> Figure:
+    figure, axes = panels(3, width=4.2)
+    for (case, title), axis in zip(CASES.items(), axes, strict=True):
+        grid = results[results.case == case].pivot(index="N", columns="M", values="ratio")
+        figure.colorbar(axis.contourf(grid.columns, grid.index, grid, levels=10), ax=axis)
+        axis.set(xlabel="M", ylabel="N", xscale="log", yscale="log", title=f"({case}) {title}")
+    return figure
+
+
 @hydra.main("conf", "aggregation", version_base="1.3")
 def main(config: DictConfig) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(config.seed)
     sizes, rows = range(2, config.largest + 1), []
-    figure, axes = panels(3, width=4.2)
-    for (case, title), axis in zip(CASES.items(), axes, strict=True):
-        ratios = np.zeros((len(sizes), len(sizes)))
-        for i, j in np.ndindex(ratios.shape):
-            truth = draw_truth(case, config.runs, sizes[i], sizes[j])
-            mle, vaml = costs(truth, value_bounds(case, sizes[j]))
-            ratios[i, j] = (vaml / mle).mean()
-            rows.append({"case": case, "N": sizes[i], "M": sizes[j], "ratio": ratios[i, j]})
-        figure.colorbar(axis.contourf(sizes, sizes, ratios, levels=12), ax=axis)
-        axis.set(xlabel="M", ylabel="N", title=f"({case}) {title}")
-    publish(config.out, pd.DataFrame(rows), {"aggregation": figure})
+    for case, cells, parts in itertools.product(CASES, sizes, sizes):
+        mle, vaml = costs(draw_truth(case, config.runs, cells, parts), value_bounds(case, parts))
+        rows.append({"case": case, "N": cells, "M": parts, "ratio": float((vaml / mle).mean())})
+    results = pd.DataFrame(rows)
+    publish(config.out, results, {"aggregation": draw(results)})
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ _ROWS, _ROLLOUTS, _DRAWS = 1024, 256, 19
 
 class Diagnosis(NamedTuple):
     scalars: dict[str, float]
-    fit: list[float]  # For each coordinate, from 0 (no better than its usual change) to 1 (exact).
+    fit: list[float]  # For each coordinate, from 0 (no better than a constant) to 1 (exact).
     rollout_errors: list[float]  # Of the reward after 1, 2, … steps, as a share of its spread.
 
 
@@ -99,10 +99,10 @@ def measure_horizon(world: World, held_out: Transitions) -> int:
 
 
 def _fit(world: World, batch: Transitions, predicted: Tensor) -> Tensor:
-    """The share of each continuous coordinate's change explained, then discrete parts' accuracy."""
+    """R² of continuous coordinates over a constant change or value; accuracy of discrete ones."""
     continuous = world.states.continuous
     error, change = predicted - batch.next_states, batch.next_states - batch.states
-    unexplained = error.square().mean(0) / spread(change).square()
+    unexplained = error.square().mean(0) / spread(change).minimum(spread(batch.next_states)) ** 2
     right = (error[:, continuous:] == 0).float().mean(0)
     return torch.cat([1 - unexplained[:continuous].clamp(max=1), right])
 

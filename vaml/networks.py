@@ -19,6 +19,16 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
     return deviation.where(deviation > rounding, fallback)
 
 
+def shrink_inputs(weights: Tensor, amount: float) -> None:
+    """A proximal group-lasso step, in place, on each input's weights `[..., inputs, width]`.
+
+    It is weaker below 32 inputs: there is little to weed out, and much to lose in an input that
+    rarely matters.
+    """
+    norms = weights.norm(dim=-1, keepdim=True).clamp_(min=1e-12)
+    weights.mul_((1 - amount * min(1, weights.shape[-2] / 32) / norms).relu_())
+
+
 class Network(nn.Module):
     """A SiLU network over rows of one or more codecs.
 
@@ -48,8 +58,7 @@ class Network(nn.Module):
         check_positive(width=width, depth=depth, members=1 if members is None else members)
         self.codecs, self.members = codecs, members
         self.reduced_precision = bfloat16
-        # With few inputs there is little to weed out, and much to lose in one that rarely matters.
-        self.sparsity = sparsity * min(1, codecs[0].continuous / 32)
+        self.sparsity = sparsity
         continuous = sum(codec.continuous for codec in codecs)
         categories = [count for codec in codecs for count in codec.categories]
         self.register_buffer("centre", torch.zeros(continuous))
@@ -100,15 +109,9 @@ class Network(nn.Module):
     def output(self, hidden: Tensor, member: int | None = None) -> Tensor:
         return affine(hidden, _of(self.last, member), _of(self.last_bias, member))
 
-    @torch.no_grad()
     def shrink(self, rate: float) -> None:
-        """A proximal group-lasso step on the first codec's continuous inputs.
-
-        It drives the weights of inputs that the output does not need to exactly zero.
-        """
-        weights = self.first[..., : self.codecs[0].continuous, :]
-        norms = weights.norm(dim=-1, keepdim=True).clamp_(min=1e-12)
-        weights.mul_((1 - rate * self.sparsity / norms).relu_())
+        """Weed out those of the first codec's continuous inputs that the output does not need."""
+        shrink_inputs(self.first.data[..., : self.codecs[0].continuous, :], rate * self.sparsity)
 
     def _continuous(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = [

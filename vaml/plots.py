@@ -58,7 +58,7 @@ def learning_curves(groups: Mapping[str, Sequence[Curve]]) -> Figure:
 def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
     figure, (coordinates, rollouts) = panels(2)
     coordinates.bar(range(len(diagnosis.fit)), diagnosis.fit)
-    coordinates.set(xlabel="observation coordinate", ylabel="share of its change explained")
+    coordinates.set(xlabel="observation coordinate", ylabel="share explained")
     coordinates.set(ylim=(0, 1), title="What the model chose to fit")
     coordinates.xaxis.get_major_locator().set_params(integer=True)
     errors = diagnosis.rollout_errors

@@ -4,9 +4,10 @@ epsilon: 0.1
 width: 64
 learning_rate: 0.001
 batch_size: 256
-gradient_steps: 3
+gradient_steps: 2
 rollouts: 1024
 length: 3
 refresh: 50
 keep: 8
 real_share: 0.05
+sparsity: 0.5

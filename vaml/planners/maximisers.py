@@ -81,12 +81,13 @@ class Actor(nn.Module):
         The target stays near the bounds, so a policy that has reached one can still leave it.
         """
         proposal = self.network(states)
-        unit = proposal.detach().clamp(-1, 1)
-        if self.noise:
-            unit = unit.add(torch.randn_like(unit), alpha=self.noise).clamp(-1, 1)
-        unit.requires_grad_()
+        unit = proposal.detach().clamp(-1, 1).requires_grad_()
         values = score(self._actions(unit)[None])[0]
         (slope,) = torch.autograd.grad(values.sum(), unit)
+        if self.noise:
+            with torch.no_grad():
+                shaken = unit.add(torch.randn_like(unit), alpha=self.noise).clamp(-1, 1)
+                values = score(self._actions(shaken)[None])[0]
         step = slope / slope.abs().mean().clamp(min=1e-20)
         target = (proposal.detach() + 0.3 * step.clamp(-3, 3)).clamp(-1.5, 1.5)
         return Best(values.detach(), (proposal - target).square().mean())

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vaml.data import Transitions
 from vaml.errors import VamlError, check_positive, require
 from vaml.models import World
+from vaml.networks import shrink_inputs
 from vaml.planners.base import Planner
 from vaml.planners.fvi import beside_value
 from vaml.planners.rollouts import roll_out
@@ -41,7 +42,7 @@ class ModelSAC(Planner):
 
     Every `refresh` updates it simulates `rollouts` from real states, as long as the world can be trusted
     and at most `length` steps. The last `keep` such sets are replayed, beside a `real_share` of
-    real steps.
+    real steps. Between SAC's steps, its networks get the same group lasso as all others.
     """
 
     log_temperature: Tensor
@@ -55,12 +56,13 @@ class ModelSAC(Planner):
         width: int = 64,
         learning_rate: float = 1e-3,
         batch_size: int = 256,
-        gradient_steps: int = 3,
+        gradient_steps: int = 2,
         rollouts: int = 1024,
         length: int = 3,
         refresh: int = 50,
         keep: int = 8,
         real_share: float = 0.05,
+        sparsity: float = 0.5,
     ) -> None:
         super().__init__(states, actions, gamma, epsilon)
         check_positive(rollouts=rollouts, length=length, refresh=refresh, keep=keep)
@@ -71,6 +73,7 @@ class ModelSAC(Planner):
             )
         self.rollouts, self.length, self.refresh = rollouts, length, refresh
         self.gradient_steps, self.real_share = gradient_steps, real_share
+        self.shrinkage = sparsity * learning_rate * gradient_steps
         self.options = {
             "gamma": gamma,
             "learning_rate": learning_rate,
@@ -101,6 +104,8 @@ class ModelSAC(Planner):
             self.simulated = Transitions.concatenate(self._sets)
         self._updates += 1
         self.sac.train(self.gradient_steps, self.sac.batch_size)
+        for network in (self.sac.actor.latent_pi, *self.sac.critic.q_networks):
+            shrink_inputs(network[0].weight.data.T[: self.states.size], self.shrinkage)
 
     def finish(self, world: World) -> None:
         super().finish(world)

@@ -1,0 +1,40 @@
+"""What format 1 stored must open in every later version. Never regenerate these fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import vaml
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_a_saved_world_loads():
+    world = vaml.load_world(FIXTURES / "world")
+    assert world.predict([1, 2, 3, 3], [1, 1, 1, 0]).tolist() == [2, 3, 1, 3]
+    assert world.time_limit == 5
+
+
+def test_a_saved_agent_loads():
+    agent, observation = vaml.load_agent(FIXTURES / "agent"), [0.6, 0.8, 1.0]
+    assert agent.act(observation) == pytest.approx([1.35828], abs=1e-4)
+    assert agent.planner.value(torch.tensor([observation])).item() == pytest.approx(
+        -333.43, abs=0.01
+    )
+    predicted = agent.world.predict([observation], [[1.0]])[0]
+    assert predicted == pytest.approx([0.60139, 0.87183, 1.11952], abs=1e-4)
+
+
+def test_a_stored_run_resumes(vaml_command):
+    shutil.copytree(FIXTURES / "agent", "run")
+    vaml_command("train out=run resume=true steps=60")
+    assert [steps for steps, _ in json.loads(Path("run/metrics.json").read_text())["curve"]] == [
+        20,
+        40,
+        60,
+    ]
+    stored = vaml.read_episodes(FIXTURES / "agent/data.npz")
+    assert (vaml.read_episodes("run/data.npz").rewards[:40] == stored.rewards).all()
