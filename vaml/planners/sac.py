@@ -40,9 +40,9 @@ class CriticValue(nn.Module):
 class ModelSAC(Planner):
     """For each model update, takes `gradient_steps` steps of SAC on short simulated rollouts.
 
-    Every `refresh` updates it simulates `rollouts` from real states, as long as the world can be trusted
-    and at most `length` steps. The last `keep` such sets are replayed, beside a `real_share` of
-    real steps. Between SAC's steps, its networks get the same group lasso as all others.
+    Every `refresh` updates it simulates `rollouts` from real states, for as long as the world can
+    be trusted and at most `length` steps. The last `keep` such sets are replayed, beside a
+    `real_share` of real steps. Between SAC's steps, its networks get the usual group lasso.
     """
 
     log_temperature: Tensor
