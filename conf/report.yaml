@@ -4,4 +4,4 @@ defaults:
 
 runs: runs
 target: null  # Count the seeds whose return reaches this.
-out: null  # The folder of the runs.
+out: ${runs}

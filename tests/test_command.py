@@ -165,6 +165,8 @@ def test_a_finished_run_can_be_extended_but_not_changed(planner, vaml_command):
     curve = metrics("run")["curve"]
     with pytest.raises(SystemExit, match="began with seed=0"):
         vaml_command("train out=run resume=true seed=1")
+    with pytest.raises(SystemExit, match="foo"):
+        vaml_command("train out=run resume=true steps=40 +trainer.foo=1")
     vaml_command("train out=run resume=true steps=40")
     assert metrics("run")["curve"][:2] == curve
     assert metrics("run")["env_steps"] == 40
@@ -196,12 +198,13 @@ def test_a_stored_run_imports_nothing_that_the_caller_does_not_name(vaml_command
     ("spoil", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:999]), "damaged"),
+        (Path.unlink, "no checkpoint.pt"),
         (lambda path: torch.save({"format": 99}, path), "newer"),
         (lambda path: torch.save(Path("anything"), path), "more than tensors"),
     ],
 )
 def test_a_spoiled_checkpoint_is_refused(spoil, message, vaml_command):
-    vaml_command(REACH, "steps=10 out=run")
+    vaml_command(REACH, "steps=15 out=run")
     spoil(Path("run/checkpoint.pt"))
     with pytest.raises(SystemExit, match=message):
         vaml_command("train out=run resume=true steps=20")
@@ -288,3 +291,23 @@ def test_it_learns(options, target, vaml_command):
 def test_it_learns_pendulum(loss, vaml_command):
     vaml_command(f"train loss={loss} steps=1600 evaluation.curve_episodes=0 out=run")
     assert metrics("run")["return"] >= -250
+
+
+def test_a_report_keeps_different_experiments_apart(vaml_command):
+    for out, options in enumerate(["", "seed=1", "model=exponential model.cells=2"]):
+        vaml_command(f"train env.id=FrozenLake-v1 steps=10 out=runs/{out}", options, QUICK)
+    vaml_command("report")
+    assert pd.read_csv("runs/report.csv").seeds.tolist() == [2, 1]
+
+
+def test_evaluate_can_change_the_environment(vaml_command):
+    vaml_command(REACH, "steps=10 out=run")
+    vaml_command("evaluate -m run=run episodes=2 +env.time_limit=3")
+    (found,) = Path("runs").rglob("evaluation.json")
+    assert len(json.loads(found.read_text())["rollout_errors"]) == 3
+
+
+def test_a_loss_waits_for_repeated_draws_until_the_data_is_complete(vaml_command):
+    with pytest.raises(SystemExit, match="comes up 8 times"):
+        vaml_command("train env.id=Blackjack-v1 loss=box steps=30 out=run", QUICK)
+    assert metrics("run")["env_steps"] == 20

@@ -23,8 +23,9 @@ def walks():
     actions = torch.randn(60, 10, 1)
     after = (1000 + actions.cumsum(1)).flatten(0, 1)
     actions = actions.flatten(0, 1)
+    before = after.roll(1, 0).where(torch.arange(600)[:, None] % 10 > 0, 1000.0)
     return transitions(
-        after - actions, actions, after, after[:, 0] - 1000, truncated=torch.arange(600) % 10 == 9
+        before, actions, after, after[:, 0] - 1000, truncated=torch.arange(600) % 10 == 9
     )
 
 
@@ -56,3 +57,17 @@ def test_held_out_data_is_whole_episodes():
     training, held_out = walks().split(0.1)
     assert (training.rows, held_out.rows) == (540, 60)
     assert held_out.ends.nonzero()[:, 0].tolist() == [9, 19, 29, 39, 49, 59]
+
+
+def test_shuffled_rows_are_not_taken_for_episodes():
+    term, data = Term(multi_step, lambda x: x, horizon=2), walks().take(torch.randperm(600))
+    learner = WorldLearner(vaml.World(Gaussian(box(1), box(1))), term)
+    with pytest.warns(UserWarning, match="order of their episodes"):
+        lightning.Trainer(max_steps=1, limit_val_batches=0, **QUIET).fit(learner, data.loader(8))
+    assert term.data.ends.float().mean() > 0.99
+
+
+def test_a_critic_without_gradients_is_refused():
+    term = Term(value_aware, lambda x: x.detach())
+    with pytest.raises(vaml.VamlError, match="No gradient"):
+        term(Gaussian(box(1), box(1)), walks())

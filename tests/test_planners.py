@@ -120,6 +120,11 @@ class TestPredictiveControl:
         with pytest.raises(VamlError, match="NaN"):
             planner.act(world, torch.zeros(1, 1))
 
+    def test_it_never_averages_discrete_actions(self, kind):
+        pay = torch.tensor([1.0, -100, 1])
+        world, planner = self.planner(kind, lambda x, a: pay[a[:, 0].long()], discrete(3))
+        assert (planner.act(world, torch.zeros(50, 1)) != 1).all()
+
     def test_the_model_sees_only_actions_within_bounds(self, kind):
         seen, codec = [], Codec(ACTIONS["box"])
         world, planner = self.planner(

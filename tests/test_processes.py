@@ -148,3 +148,13 @@ def test_it_installs_and_runs_outside_the_checkout(source):
     assert "env_steps 40" in run(LONG, "steps=40 out=run", program=command)
     run("returns run=run episodes=10 out=returns", program=command)
     assert Path("returns/weights.safetensors").exists()
+
+
+def test_an_agent_over_learned_cells_loads_in_a_new_process(vaml_command):
+    vaml_command("returns env.id=CartPole-v1 episodes=20 out=cells")
+    vaml_command(
+        "train env.id=CartPole-v1 steps=10 out=run",
+        "planner=linear features=learned features.run=cells",
+        QUICK,
+    )
+    assert "value_error" in run("evaluate run=run episodes=2")

@@ -9,6 +9,7 @@ from torch import nn
 from vaml import storage
 from vaml.models import World, load_world
 from vaml.planners import Planner
+from vaml.registry import Unregistered
 
 
 class Agent(nn.Module):
@@ -39,4 +40,10 @@ class Agent(nn.Module):
 def load_agent(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> Agent:
     """Open a saved agent. Pass `reward=` again if it was trained with your own."""
     world = load_world(directory, **given)
-    return Agent(world, storage.load(directory, "planner", **given)).to(device)
+    try:
+        planner = storage.load(directory, "planner", **given)
+    except Unregistered:
+        import vaml.maxent  # noqa: F401  Slow, and needed only for a learned aggregation.
+
+        planner = storage.load(directory, "planner", **given)
+    return Agent(world, planner).to(device)

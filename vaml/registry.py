@@ -17,6 +17,10 @@ _ENTRIES: dict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 _NAMES: dict[Callable[..., Any], tuple[str, str]] = {}
 
 
+class Unregistered(VamlError):
+    """A name that no imported code has registered."""
+
+
 def register(kind: str, name: str) -> Callable[[Entry], Entry]:
     """Name a class or function. Instances of a class keep their constructor's `arguments`."""
 
@@ -32,7 +36,7 @@ def register(kind: str, name: str) -> Callable[[Entry], Entry]:
 
 def lookup(kind: str, name: str) -> Callable[..., Any]:
     if name not in _ENTRIES[kind]:
-        raise VamlError(
+        raise Unregistered(
             f"There is no {kind} named {name!r}; choose from {', '.join(names(kind))}. If it is "
             "your own, import the module that registers it first (command line: plugins=[module])."
         )

@@ -45,12 +45,12 @@ def build_loop(config: Config) -> Loop:
     planner = _construct("planner", config["planner"] | basis, states, actions)
 
     critic = user_function(config, "critic")
+    if critic is not None and features is not None and not basis:
+        raise VamlError("features= and critic= would both drive the loss. Give only one.")
     terms = {
         name: _term(name, options, planner, features, critic)
         for name, options in config["loss"].items()
     }
-    for term in terms.values():
-        term.check(model)
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
     return Loop(agent, terms, make, config["steps"], data, config["seed"], **loop_options)
@@ -126,7 +126,7 @@ def _term(
     loss, reads = registry.lookup("loss", options.pop("name")), options.pop("reads", "features")
     value = planner.value if critic is None else critic
     if reads == "features":
-        source = next((x for x in (features, critic) if x is not None), planner.features)
+        source = next((x for x in (critic, features) if x is not None), planner.features)
     elif reads == "value":
         source = value
     elif reads == "values":

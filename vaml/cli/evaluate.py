@@ -24,7 +24,9 @@ def run(config: Config) -> None:
     if config["data"]:
         episodes, scores = read_data(config), {}
     else:
-        make = partial(make_env, **stored_env(folder, config["env"]["id"]))
+        changes = {key: value for key, value in config["env"].items() if key != "id"}
+        env_options = stored_env(folder, config["env"]["id"]) | changes
+        make = partial(make_env, **check_options(make_env, "env", env_options))
         with make() as env:
             if env.observation_space.shape != world.states.space.shape:
                 raise VamlError(
@@ -40,7 +42,7 @@ def run(config: Config) -> None:
     for name, score in scores.items():
         print(f"{name:<16}{score:.5g}")
 
-    out = Path(str(config["out"] or folder))
+    out = Path(str(config["out"]))
     details = {"fit": diagnosis.fit, "rollout_errors": diagnosis.rollout_errors}
     write_json(out / "evaluation.json", scores | details)
     plots.save_figure(plots.diagnosis_figure(diagnosis), out / "evaluation.png")

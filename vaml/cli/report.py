@@ -26,7 +26,7 @@ def run(config: Config) -> None:
     )
     print(table.to_string(index=False, float_format="{:.4g}".format, na_rep="-"))
 
-    out = Path(str(config["out"] or folder))
+    out = Path(str(config["out"]))
     write_csv(table, out / "report.csv")
     print(f"Saved {out / 'report.csv'}")
     curves = {
@@ -62,11 +62,13 @@ def _labels(configs: list[Config]) -> list[str]:
     """Names made of the options in which runs differ. A choice's own defaults go unsaid."""
     flats = [flatten(config) | {"loss": "+".join(config["loss"])} for config in configs]
     values = defaultdict(set)
-    for flat in flats:
-        for key, value in flat.items():
-            values[key].add(str(value))
-    differing = {key for key, seen in values.items() if len(seen) > 1} or {"loss"}
-    differing |= {key for key in values if key.startswith("env.kwargs.")}
+    for key in set().union(*flats):
+        group, _, option = key.rpartition(".")
+        for flat in flats:
+            choice = None if option == "name" else flat.get(f"{group}.name")
+            values[key, choice].add(str(flat.get(key)))
+    differing = {key for (key, _), seen in values.items() if len(seen) > 1}
+    differing -= {key for key in differing if key.startswith("loss.") and key.endswith(".name")}
     shown = sorted(key for key in differing if not key.startswith(_SAME_EXPERIMENT)) or ["loss"]
     return [
         " ".join(f"{key.removesuffix('.name')}={flat[key]}" for key in shown if key in flat)

@@ -49,10 +49,12 @@ def _train(config: Config, out: Path, resume: bool) -> None:
     torch.set_flush_denormal(True)  # Adam's averages of zero gradients would crawl otherwise.
     options = check_options(train, "evaluation", config["evaluation"]) | config["trainer"]
     loop = build_loop(config)
-    if _is_first_rank():
+
+    def store_config() -> None:
         with write_atomically(out / CONFIG) as file:
             file.write(yaml.safe_dump(config, sort_keys=False).encode())
-    if metrics := train(loop, out, resume, **options):
+
+    if metrics := train(loop, out, resume, on_start=store_config, **options):
         scores = {key: metrics[key] for key in ("return", "env_steps") if key in metrics}
         shown = ", ".join(f"{key} {x:.5g}" for key, x in (scores or metrics["held_out"]).items())
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}")
@@ -76,6 +78,10 @@ def _resumed(stored: Config, current: Config, out: Path) -> Config:
                 f"{out} began with {key}={before.get(key)}, so it cannot resume with {value}. "
                 "Leave the option out, or start a new run."
             )
+    if bool(stored["steps"]) != bool(before["steps"]):
+        raise VamlError(
+            f"{out} cannot switch between offline and online. Start a new run from its data."
+        )
     for key in _NAMES_CODE:
         if bool(stored[key]) != bool(current[key]):
             raise VamlError(

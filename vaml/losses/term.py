@@ -1,6 +1,7 @@
 """A loss as trainers use it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ class Term(nn.Module):
         # Fixed maps and histories are stored and moved with the term; a critic stays its owner's.
         self.owned = features if isinstance(features, FeatureMap | History) else None
         self.features = (features,)
+        self.outcomes: Outcomes | None = None
 
     def check(self, model: Model) -> None:
         """Refuse, before any training, what this loss cannot do with this model."""
@@ -52,23 +54,27 @@ class Term(nn.Module):
                 f"The {name} loss needs repeated next-state draws and an exact model: finite "
                 "spaces, with model=exponential. Otherwise use loss=vaml."
             )
-        if self.loss is vagram and not (model.states.continuous and is_smooth(features)):
+        if self.loss is vagram and (model.states.categories or not is_smooth(features)):
             raise VamlError(
-                "The vagram loss needs the value's gradient: continuous observations, and a "
+                "The vagram loss needs the value's gradient: only Box observations, and a "
                 "planner with a smooth value. Otherwise use loss=vaml."
             )
         if self.horizon and self.draws:
             raise VamlError("A term takes either horizon or draws, not both.")
 
-    def see(self, model: Model, data: Transitions) -> None:
-        """Take the data, in order, that windows and outcomes come from."""
+    def see(self, model: Model, data: Transitions, complete: bool = True) -> None:
+        """Take the data, in order, that windows and outcomes come from.
+
+        While it is not `complete`, a loss that lacks repeated draws waits for more.
+        """
         self.data = data
         if self.draws:
-            self.outcomes = Outcomes.repeated(data, model.states, self.draws)
+            with suppress(*[] if complete else [VamlError]):
+                self.outcomes = Outcomes.repeated(data, model.states, self.draws)
 
-    def prepare(self, model: Model, data: Transitions) -> None:
+    def prepare(self, model: Model, data: Transitions, complete: bool = True) -> None:
         """See all the training data, and adapt the features, before a stretch of updates."""
-        self.see(model, data)
+        self.see(model, data, complete)
         if isinstance(self.owned, FeatureMap):
             self.owned.calibrate(data.states)
         elif isinstance(self.owned, History):
@@ -83,6 +89,14 @@ class Term(nn.Module):
         chosen: Transitions | Windows | Outcomes = batch
         if self.horizon:
             chosen = Windows.at(self.data, rows(self.data.rows), self.horizon)
-        elif self.draws:
+        elif self.outcomes:
             chosen = self.outcomes.take(rows(len(self.outcomes.draws)))
-        return self.loss(model, chosen, *self.features, **self.options).mean()
+        elif self.draws:
+            return batch.rewards.new_zeros(())
+        loss = self.loss(model, chosen, *self.features, **self.options).mean()
+        if torch.is_grad_enabled() and not loss.requires_grad:
+            raise VamlError(
+                "No gradient passes through your critic or features. Write them in torch, without "
+                "no_grad or detach, or set their attribute smooth = False to use score functions."
+            )
+        return loss

@@ -36,7 +36,8 @@ def exponential(
     **network: Any,
 ) -> Model:
     """The family that suits the space: a table, a low-rank network, or densities over a basis."""
-    if not states.finite or states.count > 100_000:
+    many_parts = states.size > 1 and states.count > 5000 and not (cells or rank)
+    if not states.finite or many_parts:
         if cells or rank:
             raise VamlError(f"cells and rank need a finite space to enumerate, not {states.space}.")
         return BasisDensity(states, actions, inputs, basis, bins, **network)

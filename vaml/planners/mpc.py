@@ -109,9 +109,12 @@ class PredictiveControl(FittedValueIteration):
             broken = ~scores.isfinite()
             if broken.all(1).any():
                 raise VamlError("The model scores every plan as NaN. Check its reward and inputs.")
-            weights = self.weigh(scores.masked_fill(broken, -torch.inf))[..., None, None]
+            scores = scores.masked_fill(broken, -torch.inf)
+            weights = self.weigh(scores)[..., None, None]
             mean = (weights * candidates).sum(1, keepdim=True)
             scale = (weights * (candidates - mean).square()).sum(1, keepdim=True).sqrt()
+        if self.actions.finite:  # Between two good discrete actions may lie a bad one.
+            mean = candidates.take_along_dim(scores.argmax(1).view(-1, 1, 1, 1), 1)
         return mean[:, 0].clamp(-1, 1)
 
 

@@ -1,5 +1,6 @@
 """Fitting a world under the user's own `Trainer` and `DataLoader`."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,11 @@ class WorldLearner(lightning.LightningModule):
         self, world: World, loss: Term | Mapping[str, Term], learning_rate: float = 3e-3
     ) -> None:
         super().__init__()
-        self.world, self.objective, self.learning_rate = world, Objective(loss), learning_rate
+        self.world, self.objective, self.learning_rate = (
+            world,
+            Objective(world, loss),
+            learning_rate,
+        )
         self._training: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -63,7 +68,7 @@ class WorldLearner(lightning.LightningModule):
             measure_horizon(self.world, self._gather(self.trainer.val_dataloaders))
 
     def _gather(self, loader: Any) -> Transitions:
-        """Everything that a loader holds, in its dataset's order."""
+        """Everything that a loader holds, in its dataset's order. A jump ends an episode."""
         batches: Iterable[Sequence[Tensor]] = loader
         if isinstance(loader, DataLoader):
             if isinstance(loader.dataset, torch.utils.data.TensorDataset):
@@ -71,4 +76,12 @@ class WorldLearner(lightning.LightningModule):
             elif not isinstance(loader.dataset, IterableDataset):
                 size = loader.batch_size and 4096
                 batches = DataLoader(loader.dataset, size, collate_fn=loader.collate_fn)
-        return Transitions(*map(torch.cat, zip(*batches, strict=True))).to(self.device)
+        data = Transitions(*map(torch.cat, zip(*batches, strict=True))).to(self.device)
+        jumps = (data.next_states != data.states.roll(-1, 0)).any(-1) & ~data.ends
+        if jumps.sum() > data.rows / 2:
+            warnings.warn(
+                "This dataset's rows are not in the order of their episodes, so start states, "
+                "rollouts and the horizon see single steps. Split it with Transitions.split.",
+                stacklevel=2,
+            )
+        return data._replace(truncated=data.truncated | jumps)

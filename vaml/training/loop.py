@@ -59,7 +59,7 @@ class Loop(lightning.LightningModule):
             raise VamlError("steps needs an environment. Give env.id, or leave steps out.")
         if not steps and (data is None or data.rows < 2):
             raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
-        self.agent, self.objective = agent, Objective(loss)
+        self.agent, self.objective = agent, Objective(agent.world, loss)
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
         self.batch_size, self.learning_rate = batch_size, learning_rate
@@ -89,6 +89,8 @@ class Loop(lightning.LightningModule):
     def on_train_start(self) -> None:
         if self.steps and self.trainer.world_size > 1:
             raise VamlError("Collecting runs in one process. Use one device, or offline data.")
+        # A resumed optimiser was loaded on the CPU; this puts its step counts beside the weights.
+        self.optimizer.load_state_dict(self.optimizer.state_dict())
 
     def on_train_epoch_start(self) -> None:
         rng = np.random.default_rng([self.seed, self.round, self.global_rank])
@@ -99,7 +101,7 @@ class Loop(lightning.LightningModule):
         elif self.offline:
             self._data = self.offline
         self._data = self._data.to(self.device)
-        self.objective.prepare(self.agent.world, self._data)
+        self.objective.prepare(self.agent.world, self._data, self.env_steps >= self.steps)
         self.agent.planner.prepare(self.agent.world, self._data)
         self._updates = max(self.updates, new_steps)
         self.losses: dict[str, Tensor] = {}
@@ -155,8 +157,9 @@ class Loop(lightning.LightningModule):
                 if rows:
                     fresh = episodes_of(rows, env).transitions(world.states, world.actions)
                     self.collected = Transitions.concatenate(filter(None, [self.collected, fresh]))
-        if self.round:  # These episodes are held out until the updates begin.
-            measure_horizon(world, fresh)
-        else:
+        # The new steps are held out until the updates begin. A budget's last scrap says too little.
+        if not self.round:
             world.horizon.fill_(1)
+        elif fresh.rows >= self.round_steps // 2:
+            measure_horizon(world, fresh)
         return fresh.rows

@@ -15,15 +15,17 @@ from vaml.networks import Network
 class Objective(nn.Module):
     """A weighted sum of terms for the transition model, plus the loss of the world's heads."""
 
-    def __init__(self, terms: Term | Mapping[str, Term]) -> None:
+    def __init__(self, world: World, terms: Term | Mapping[str, Term]) -> None:
         super().__init__()
         self.terms = {terms.loss.__name__: terms} if isinstance(terms, Term) else dict(terms)
         self.stored = nn.ModuleList(self.terms.values())
+        for term in self.terms.values():
+            term.check(world.model)
 
-    def prepare(self, world: World, data: Transitions) -> None:
+    def prepare(self, world: World, data: Transitions, complete: bool = True) -> None:
         world.calibrate(data)
         for term in self.terms.values():
-            term.prepare(world.model, data)
+            term.prepare(world.model, data, complete)
 
     def see(self, world: World, data: Transitions) -> None:
         for term in self.terms.values():

@@ -2,11 +2,13 @@
 
 import json
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from vaml.errors import VamlError
 from vaml.training.callbacks import Progress, Recorder
@@ -23,18 +25,24 @@ def train(
     progress: bool = True,
     accelerator: str = "cpu",
     devices: int | list[int] | str = 1,
+    strategy: str = "auto",
+    on_start: Callable[[], None] | None = None,
     **trainer_options: Any,
 ) -> dict[str, Any]:
     """Run the loop to its end, and return what `metrics.json` holds.
 
-    The agent plays `curve_episodes` after each round, and `episodes` after the last.
+    The agent plays `curve_episodes` after each round, and `episodes` after the last. `on_start`
+    is called once the checkpoint and the trainer's options have been accepted.
     """
     out = Path(out)
     if (out / CHECKPOINT).exists():
         if not resume:
             raise VamlError(f"{out} already holds a run. Resume it, or choose another folder.")
         load_checkpoint(loop, out)
+    elif (out / "metrics.json").exists() and _metrics(out).get("rounds", 0) > 1:
+        raise VamlError(f"{out} holds a run, but no {CHECKPOINT}. Restore it, or use a new folder.")
     if not loop.finished:
+        uses_ddp = strategy == "ddp" or (strategy == "auto" and devices != 1)
         recorder = Recorder(out, episodes, curve_episodes)
         with warnings.catch_warnings():
             # The loop draws its own batches, and logs once a round.
@@ -42,6 +50,11 @@ def train(
             trainer = _trainer(
                 accelerator=accelerator,
                 max_epochs=-1,
+                default_root_dir=out,
+                # Lightning's own requeueing would bypass our checkpoint.
+                plugins=SLURMEnvironment(auto_requeue=False) if SLURMEnvironment.detect() else None,
+                # Some losses leave some weights without a gradient.
+                strategy="ddp_find_unused_parameters_true" if uses_ddp else strategy,
                 logger=recorder.logger,
                 callbacks=[recorder, Progress()] if progress else [recorder],
                 enable_checkpointing=False,
@@ -50,10 +63,16 @@ def train(
                 devices=devices,
                 **trainer_options,
             )
+            if on_start and trainer.is_global_zero:
+                on_start()
             trainer.fit(loop)
         trainer.strategy.barrier()
         if not trainer.is_global_zero:
             return {}
+    return _metrics(out)
+
+
+def _metrics(out: Path) -> dict[str, Any]:
     return json.loads((out / "metrics.json").read_bytes())
 
 
