@@ -63,7 +63,7 @@ def test_shuffled_rows_are_not_taken_for_episodes():
     term, data = Term(multi_step, lambda x: x, horizon=2), walks().take(torch.randperm(600))
     learner = WorldLearner(vaml.World(Gaussian(box(1), box(1))), term)
     with pytest.warns(UserWarning, match="order of their episodes"):
-        lightning.Trainer(max_steps=1, limit_val_batches=0, **QUIET).fit(learner, data.loader(8))
+        lightning.Trainer(max_steps=1, **QUIET).fit(learner, data.loader(8), walks().loader(64))
     assert term.data.ends.float().mean() > 0.99
 
 
