@@ -46,7 +46,9 @@ def test_distribution_statistics_by_hand():
 
 
 @pytest.mark.parametrize(
-    "statistics", [Moments(1), Moments(4), Legendre(6, SUPPORT), Histogram(4, SUPPORT)], ids=repr
+    "statistics",
+    [Moments(1), Moments(4), Legendre(6, SUPPORT), Histogram(4, SUPPORT)],
+    ids=lambda statistics: type(statistics).__name__,
 )
 def test_newton_matches_every_statistic_and_the_mean(statistics, samples):
     states, returns = samples

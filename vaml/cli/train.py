@@ -56,7 +56,9 @@ def _train(config: Config, out: Path, resume: bool) -> None:
 
     if metrics := train(loop, out, resume, on_start=store_config, **options):
         scores = {key: metrics[key] for key in ("return", "env_steps") if key in metrics}
-        shown = ", ".join(f"{key} {x:.5g}" for key, x in (scores or metrics["held_out"]).items())
+        shown = ", ".join(
+            f"{key} {round(x, 3)}" for key, x in (scores or metrics["held_out"]).items()
+        )
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}")
 
 
