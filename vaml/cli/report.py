@@ -70,9 +70,11 @@ def _labels(configs: list[Config]) -> list[str]:
     differing = {key for (key, _), seen in values.items() if len(seen) > 1}
     differing -= {key for key in differing if key.startswith("loss.") and key.endswith(".name")}
     shown = sorted(key for key in differing if not key.startswith(_SAME_EXPERIMENT)) or ["loss"]
+    given = [{key: flat[key] for key in shown if flat.get(key) is not None} for flat in flats]
     return [
-        " ".join(f"{key.removesuffix('.name')}={flat[key]}" for key in shown if key in flat)
-        for flat in flats
+        " ".join(f"{key.removesuffix('.name')}={value}" for key, value in options.items())
+        or "defaults"
+        for options in given
     ]
 
 
