@@ -92,7 +92,7 @@ class FittedValueIteration(Planner):
         self.maximiser = (
             Enumeration(actions, tremble)
             if actions.finite
-            else Actor(states, actions, width, sparsity)
+            else Actor(Network([states], actions.size, width, sparsity=sparsity), self.from_unit)
         )
 
     def prepare(self, world: World, data: Transitions) -> None:

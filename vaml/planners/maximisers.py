@@ -62,18 +62,13 @@ class Actor(nn.Module):
     It values a state as if actions had `noise`, in half-ranges, for the reason in `Enumeration`.
     """
 
-    low: Tensor
-    high: Tensor
-
-    def __init__(self, states: Codec, actions: Codec, width: int, sparsity: float) -> None:
+    def __init__(self, network: Network, from_unit: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.network = Network([states], actions.size, width, sparsity=sparsity)
+        self.network, self.from_unit = network, from_unit
         self.noise = 0.0
-        self.register_buffer("low", torch.tensor(actions.low), persistent=False)
-        self.register_buffer("high", torch.tensor(actions.high), persistent=False)
 
     def act(self, score: Score, states: Tensor) -> Tensor:
-        return self._actions(self.network(states).clamp(-1, 1))
+        return self.from_unit(self.network(states).clamp(-1, 1))
 
     def maximise(self, score: Score, states: Tensor) -> Best:
         """Q at the policy's actions, and the loss of regressing it on a step uphill.
@@ -82,15 +77,12 @@ class Actor(nn.Module):
         """
         proposal = self.network(states)
         unit = proposal.detach().clamp(-1, 1).requires_grad_()
-        values = score(self._actions(unit)[None])[0]
+        values = score(self.from_unit(unit)[None])[0]
         (slope,) = torch.autograd.grad(values.sum(), unit)
         if self.noise:
             with torch.no_grad():
                 shaken = unit.add(torch.randn_like(unit), alpha=self.noise).clamp(-1, 1)
-                values = score(self._actions(shaken)[None])[0]
+                values = score(self.from_unit(shaken)[None])[0]
         step = slope / slope.abs().mean().clamp(min=1e-20)
         target = (proposal.detach() + 0.3 * step.clamp(-3, 3)).clamp(-1.5, 1.5)
         return Best(values.detach(), (proposal - target).square().mean())
-
-    def _actions(self, unit: Tensor) -> Tensor:
-        return torch.lerp(self.low, self.high, (unit + 1) / 2)
