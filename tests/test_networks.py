@@ -8,9 +8,9 @@ from vaml.training.objective import sparse_adam
 
 
 @pytest.mark.parametrize("members", [(), (3,)])
-@pytest.mark.parametrize("rows", [5, 400])
-def test_small_and_large_layers_match_plain_torch(members, rows):
-    shapes = [(rows, 100), (*members, 100, 120), (*members, 1, 120)]
+@pytest.mark.parametrize(("rows", "outputs"), [(5, 120), (400, 120), (400, 6)])
+def test_layers_of_every_shape_match_plain_torch(members, rows, outputs):
+    shapes = [(rows, 100), (*members, 100, outputs), (*members, 1, outputs)]
     inputs, weight, bias = arguments = [(torch.randn(s) / 4).requires_grad_() for s in shapes]
     plain, fast = torch.nn.functional.silu(inputs @ weight + bias), affine(*arguments, silu=True)
     found, expected = (torch.autograd.grad(x.square().sum(), arguments) for x in (fast, plain))

@@ -7,7 +7,11 @@ from pathlib import Path
 
 import hydra
 import pytest
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from omegaconf import OmegaConf
+from torch import Tensor
 from toys import ACTIONS, OBSERVATIONS, QUICK
 
 import vaml
@@ -37,6 +41,22 @@ def loop_of(*overrides):
     with hydra.initialize_config_dir(str(config_directory()), version_base="1.3"):
         config = hydra.compose("train", " ".join(overrides).split())
     return build_loop(OmegaConf.to_container(config, resolve=True))
+
+
+def train_briefly(loop, tape):
+    """Six updates, without a Trainer."""
+    loop.manual_backward, loop.batch_size = Tensor.backward, 16
+    loop.on_train_epoch_start()
+    if not tape:
+        loop._next_update = loop._update
+    loop._updates = 30
+    for share in (4, 5):
+        loop.training_step(share)
+        loop.agent.planner.finish(loop.agent.world)
+
+
+def weights_of(module):
+    return torch.nn.utils.parameters_to_vector(module.parameters())
 
 
 def task(observation, action):
@@ -69,20 +89,32 @@ def test_a_combination_learns_or_is_refused(overrides, works):
         with pytest.raises(vaml.VamlError, match=r"[Uu]se (loss|planner)="):
             loop_of(overrides)
         return
-    loop = loop_of(overrides)
-    loop.manual_backward = lambda loss: loss.backward()
-    before = [weights.clone() for weights in loop.agent.world.model.parameters()]
-    loop.on_train_epoch_start()
-    for _ in range(3):
-        losses = loop._update()
-        loop.agent.planner.finish(loop.agent.world)
-    assert all(loss.isfinite() for loss in losses.values())
-    assert any(
-        (a != b).any() for a, b in zip(before, loop.agent.world.model.parameters(), strict=True)
-    )
+    loop, untaped = loop_of(overrides), loop_of(overrides)
+    untrained = weights_of(loop.agent.world.model)
+    train_briefly(loop, tape=True), train_briefly(untaped, tape=False)
+    assert all(loss.isfinite() for loss in loop.losses.values())
+    assert (untrained != weights_of(loop.agent.world.model)).any()
+    assert torch.equal(weights_of(loop), weights_of(untaped))
     assert loop.agent.world.actions.space.contains(
         loop.agent.act(loop.agent.world.states.space.sample())
     )
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "FrozenLake-v1"])
+def test_the_default_update_runs_from_a_tape(env):
+    loop = loop_of(f"env.id={env} steps=20 loop.updates=10")
+    Trainer(accelerator="cpu", barebones=True, max_epochs=-1).fit(loop)
+    assert loop._next_update.repeats
+
+
+def test_a_callback_can_change_the_loss_in_mid_round():
+    def silence(trainer, loop, *_):
+        loop.objective.terms["mle"].weight = 0.0
+
+    loop = loop_of("env.id=Pendulum-v1 loss=mle steps=20 loop.updates=50")
+    callback = LambdaCallback(on_train_batch_end=silence)
+    Trainer(accelerator="cpu", barebones=True, max_epochs=-1, callbacks=callback).fit(loop)
+    assert not loop.agent.world.model.network.last.grad.any()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The matrix products of a network's layers."""
+"""The matrix products of a network's layers, each by the quickest route for its shape."""
 
 from typing import Any
 
@@ -14,6 +14,8 @@ _HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+# The default BLAS is slow at a result with few columns, so an ensemble's outputs are transposed.
+_NARROW, _MANY_INPUTS = 16, 50_000
 
 
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor, silu: bool = False) -> Tensor:
@@ -26,23 +28,29 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor, silu: bool = False) -> 
         return affine(inputs.flatten(0, -2), weight, bias, silu).unflatten(0, inputs.shape[:-1])
     if weight.ndim == 3:
         inputs = inputs.expand(weight.shape[0], -1, -1)
-    if _suits_onednn(inputs, weight):
+    if _is_large(inputs, weight):
         if not torch.is_grad_enabled():
             return _onednn(inputs, weight, bias, "swish" if silu else "none")
-        outputs = _OneDNNAffine.apply(inputs, weight, bias)
+        outputs = _Affine.apply(inputs, weight, bias, _onednn)
+    elif _is_narrow(inputs, weight):
+        outputs = _Affine.apply(inputs, weight, bias, _transposing)
     else:
         outputs = (torch.addmm if weight.ndim == 2 else torch.baddbmm)(bias, inputs, weight)
     return functional.silu(outputs) if silu else outputs
 
 
-def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
-    return (
-        inputs.shape[-2] * weight.shape[-2] * weight.shape[-1] >= _LARGE
-        and _HAS_ONEDNN
-        and inputs.is_cpu
-        and inputs.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-    )
+def _is_large(inputs: Tensor, weight: Tensor) -> bool:
+    products = inputs.shape[-2] * weight.shape[-2] * weight.shape[-1]
+    return products >= _LARGE and _HAS_ONEDNN and _is_plain(inputs)
+
+
+def _is_narrow(inputs: Tensor, weight: Tensor) -> bool:
+    narrow = weight.ndim == 3 and weight.shape[-1] < _NARROW
+    return narrow and inputs.numel() >= _MANY_INPUTS and _is_plain(inputs)
+
+
+def _is_plain(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def _onednn(left: Tensor, right: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
@@ -53,19 +61,28 @@ def _onednn(left: Tensor, right: Tensor, bias: Tensor | None = None, then: str =
     return torch.ops.mkldnn._linear_pointwise(left, right.T, row, then, [], "")
 
 
-class _OneDNNAffine(torch.autograd.Function):
+def _transposing(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = (right.mT @ left.mT).mT.contiguous() if right.shape[-1] < _NARROW else left @ right
+    return product if bias is None else product + bias
+
+
+class _Affine(torch.autograd.Function):
+    """x W + b and its gradients, all by the given `product`."""
+
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, product: Any) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return _onednn(inputs, weight, bias)
+        ctx.product = product
+        return product(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), gradient = ctx.saved_tensors, gradients[0].contiguous()
         # Second derivatives need products that autograd can follow.
-        product = torch.matmul if torch.is_grad_enabled() else _onednn
+        product = torch.matmul if torch.is_grad_enabled() else ctx.product
         return (
             product(gradient, weight.mT) if ctx.needs_input_grad[0] else None,
             product(inputs.mT, gradient) if ctx.needs_input_grad[1] else None,
             gradient.sum(-2, keepdim=True),
+            None,
         )

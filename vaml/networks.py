@@ -19,14 +19,15 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
     return deviation.where(deviation > rounding, fallback)
 
 
-def shrink_inputs(weights: Tensor, amount: float) -> None:
+def shrink_inputs(weights: Tensor, amount: float | Tensor) -> None:
     """A proximal group-lasso step, in place, on each input's weights `[..., inputs, width]`.
 
     It is weaker below 32 inputs: there is little to weed out, and much to lose in an input that
     rarely matters.
     """
     norms = weights.norm(dim=-1, keepdim=True).clamp_(min=1e-12)
-    weights.mul_((1 - amount * min(1, weights.shape[-2] / 32) / norms).relu_())
+    strength = amount * min(1, weights.shape[-2] / 32)
+    weights.mul_((1 - norms.reciprocal_() * strength).relu_())
 
 
 class Network(nn.Module):
@@ -109,7 +110,7 @@ class Network(nn.Module):
     def output(self, hidden: Tensor, member: int | None = None) -> Tensor:
         return affine(hidden, _of(self.last, member), _of(self.last_bias, member))
 
-    def shrink(self, rate: float) -> None:
+    def shrink(self, rate: float | Tensor) -> None:
         """Weed out those of the first codec's continuous inputs that the output does not need."""
         shrink_inputs(self.first.data[..., : self.codecs[0].continuous, :], rate * self.sparsity)
 

@@ -1,6 +1,7 @@
 """A learned world as a Gymnasium environment."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,8 @@ from torch import Tensor
 from vaml.errors import VamlError, check_positive
 from vaml.features import Features
 from vaml.models import World
-from vaml.models.world import CHUNK
+from vaml.models.world import CHUNK, Step
+from vaml.tape import Tape
 
 
 class ModelVectorEnv(VectorEnv):
@@ -64,6 +66,10 @@ class ModelVectorEnv(VectorEnv):
         self._bounds = world.actions.bounds().to(world.device)
         self._generator = torch.Generator(world.device)
         self._states = world.starts.new_zeros(num_envs, world.states.size)
+        self._actions = world.starts.new_zeros(num_envs, world.actions.size)
+        # A batch is dealt out to the members. A single row needs only one of them.
+        members = range(world.model.members) if num_envs == 1 else [None]
+        self._tapes = {member: Tape(partial(self._simulate, member), world) for member in members}
         self._ages = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
         self._started = False
@@ -81,16 +87,15 @@ class ModelVectorEnv(VectorEnv):
         world, mode = self.world, self.metadata["autoreset_mode"]
         if not self._started or (mode is AutoresetMode.DISABLED and self._ended.any()):
             raise gymnasium.error.ResetNeeded("Call reset first, and again after an episode ends.")
-        taken = world.actions.encode(actions).to(world.device).clamp(*self._bounds)
+        taken = world.actions.encode(actions)
         if len(taken) != self.num_envs:
             raise VamlError(f"Got {len(taken)} actions for {self.num_envs} environments.")
-        step = world.step(self._states, taken, self._generator)
-        paid = step.rewards - self._penalties(taken) if self.penalty else step.rewards
-        rewards, terminated = (
-            paid.numpy(force=True).astype(float),
-            step.terminated.numpy(force=True),
-        )
-        self._states = step.next_states
+        self._actions.copy_(taken)
+        step = self._tapes[world.pick(self._generator) if self.num_envs == 1 else None]()
+        paid = step.rewards - self._penalties() if self.penalty else step.rewards
+        rewards = paid.numpy(force=True).astype(float)
+        terminated = step.terminated.numpy(force=True).copy()
+        self._states.copy_(step.next_states)
         self._ages += 1
         truncated = self._ages >= (self.time_limit or np.inf)
 
@@ -108,15 +113,19 @@ class ModelVectorEnv(VectorEnv):
             self._restart(ended)
         return world.states.decode(self._states), rewards, terminated, truncated, info
 
+    def _simulate(self, member: int | None) -> Step:
+        actions = self._actions.clamp_(*self._bounds)
+        return self.world.step(self._states, actions, self._generator, member)
+
     def _restart(self, mask: np.ndarray) -> None:
         pool = self.world.visits if self.branches else self.world.starts
         rows = np.flatnonzero(mask)
         self._states[rows] = pool[self.np_random.integers(len(pool), size=len(rows))]
         self._ages[rows], self._ended[rows] = 0, False
 
-    def _penalties(self, actions: Tensor) -> Tensor:
+    def _penalties(self) -> Tensor:
         assert self.value is not None
-        chunks = zip(self._states.split(CHUNK), actions.split(CHUNK), strict=True)
+        chunks = zip(self._states.split(CHUNK), self._actions.split(CHUNK), strict=True)
         return self.penalty * torch.cat([self.world.disagreement(*c, self.value) for c in chunks])
 
 

@@ -142,9 +142,13 @@ class World(nn.Module):
 
     @torch.no_grad()
     def step(
-        self, states: Tensor, actions: Tensor, generator: torch.Generator | None = None
+        self,
+        states: Tensor,
+        actions: Tensor,
+        generator: torch.Generator | None = None,
+        member: int | None = None,
     ) -> Step:
-        """Simulate one step for each row `[N, D]`, with a member picked at random for each."""
+        """Simulate one step for each row `[N, D]`, by `member` or by a random one for each row."""
 
         def simulate(states: Tensor, actions: Tensor, member: int | None = None) -> Step:
             next_states, outcome = self.advance(states, actions, member, generator)
@@ -153,9 +157,8 @@ class World(nn.Module):
             return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
 
         count, members, device = len(states), self.model.members, states.device
-        if count == 1:
-            member = torch.randint(members, (), generator=generator, device=device)
-            return simulate(states, actions, int(member))
+        if member is not None or count == 1:
+            return simulate(states, actions, self.pick(generator) if member is None else member)
         # Deal the rows out to the members. Spare places repeat the last row, and are dropped.
         places = torch.randperm(count + -count % members, generator=generator, device=device)
         hands = places.clamp(max=count - 1).view(members, -1).split(CHUNK // 4, 1)
@@ -166,6 +169,10 @@ class World(nn.Module):
         return Step(
             *(torch.cat(part, 1).flatten(0, 1)[back[:count]] for part in zip(*steps, strict=True))
         )
+
+    def pick(self, generator: torch.Generator | None) -> int:
+        """A random member."""
+        return int(torch.randint(self.model.members, (), generator=generator, device=self.device))
 
     @torch.no_grad()
     def disagreement(self, states: Tensor, actions: Tensor, features: Features) -> Tensor:

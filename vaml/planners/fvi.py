@@ -99,7 +99,7 @@ class FittedValueIteration(Planner):
         if isinstance(self.maximiser, Actor):
             self.maximiser.network.calibrate(data.states)
             self.maximiser.noise = self.tremble if data.terminated.any() else 0.0
-        self._curious = not data.terminated.any() and data.rewards.min() == data.rewards.max()
+        self._curious = not (data.terminated.any() or data.rewards.min() < data.rewards.max())
         rewards = torch.cat([data.rewards, data.rewards[:1] + float(self._curious)])
         for value in (self.learner, self.value):
             value.network.calibrate(data.states)

@@ -8,6 +8,7 @@ import gymnasium
 import lightning
 import numpy as np
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from torch import Tensor
 
 from vaml.agent import Agent
@@ -16,6 +17,7 @@ from vaml.diagnostics import measure_horizon
 from vaml.envs.real import Row, episodes_of
 from vaml.errors import VamlError, check_positive
 from vaml.losses import Term
+from vaml.tape import Tape
 from vaml.training.collect import explore
 from vaml.training.objective import Objective, check_finite, sparse_adam
 
@@ -67,7 +69,7 @@ class Loop(lightning.LightningModule):
         self.held_out: Transitions | None
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
         self.collected: Transitions | None = None
-        self.round = 0
+        self.round, self._may_tape = 0, True
         self.curve: list[tuple[int, float]] = []
         self.automatic_optimization = False
         self.optimizer = sparse_adam(self, learning_rate)
@@ -89,6 +91,11 @@ class Loop(lightning.LightningModule):
     def on_train_start(self) -> None:
         if self.steps and self.trainer.world_size > 1:
             raise VamlError("Collecting runs in one process. Use one device, or offline data.")
+        if self.trainer.precision != "32-true":
+            raise VamlError("The loop trains in float32. For lower precision, use model.bfloat16.")
+        # A tape would miss DDP's messages, and what the user's hooks change in mid-round.
+        hooks = [self, *self.trainer.callbacks]  # type: ignore[attr-defined]
+        self._may_tape = self.trainer.world_size == 1 and not any(map(_is_users, hooks))
         # A resumed optimiser was loaded on the CPU; this puts its step counts beside the weights.
         self.optimizer.load_state_dict(self.optimizer.state_dict())
 
@@ -105,13 +112,16 @@ class Loop(lightning.LightningModule):
         self.agent.planner.prepare(self.agent.world, self._data)
         self._updates = max(self.updates, new_steps)
         self.losses: dict[str, Tensor] = {}
+        # A tensor, so that a tape follows it.
+        self._rate = self.optimizer.param_groups[0]["lr"] = torch.zeros((), dtype=torch.float64)
+        self._next_update = Tape(self._update) if self._may_tape else self._update
 
     def training_step(self, share: int) -> None:
         first, last = (self._updates * part // _STEPS_PER_EPOCH for part in (share, share + 1))
         for update in range(first, last):
             decay = (1 + math.cos(math.pi * update / self._updates)) / 2
-            self.optimizer.param_groups[0]["lr"] = self.learning_rate * (0.02 + 0.98 * decay)
-            self.losses = self._update()
+            self._rate.fill_(self.learning_rate * (0.02 + 0.98 * decay))
+            self.losses = self._next_update()
         check_finite(self.losses.items())
 
     def on_train_batch_end(self, outputs: Any, batch: int, batch_idx: int) -> None:
@@ -163,3 +173,8 @@ class Loop(lightning.LightningModule):
         elif fresh.rows >= self.round_steps // 2:
             measure_horizon(world, fresh)
         return fresh.rows
+
+
+def _is_users(hooks: object) -> bool:
+    known = type(hooks).__module__.startswith(("vaml.", "lightning."))
+    return not known or isinstance(hooks, LambdaCallback)
