@@ -14,7 +14,7 @@ import torch
 from gymnasium.spaces import Box
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
-from study import publish
+from study import error_bars, publish
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
@@ -103,19 +103,12 @@ def draw(runs: pd.DataFrame, across: str, label: str) -> Figure:
     figure, axes = panels(2)
     for axis, quantity in zip(axes, ["weight_error", "c"], strict=True):
         for (method, truth), group in runs.groupby(["method", "truth"]):
-            summary = group.groupby(across)[quantity].agg(["mean", "sem"])
             style = {
                 "color": "C0" if method == "mle" else "C1",
                 "ls": "--" if truth == "gaussian" else "-",
             }
-            axis.errorbar(
-                summary.index,
-                summary["mean"],
-                summary["sem"],
-                label=f"{method}, {truth} truth",
-                **style,
-            )
-        axis.set(xlabel=label, ylabel=quantity.replace("_", " "), xscale="log", ylim=(0, None))
+            error_bars(axis, group, across, quantity, label=f"{method}, {truth} truth", **style)
+        axis.set(xlabel=label, xscale="log", ylim=(0, None))
     axes[0].legend(frameon=False)
     return figure
 

@@ -13,7 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
 from scipy.optimize import nnls
-from study import publish
+from study import error_bars, publish
 from torch import Tensor
 
 from vaml import Codec
@@ -134,22 +134,12 @@ def draw(runs: pd.DataFrame) -> Figure:
     figure, axes = panels(2)
     for axis, quantity in zip(axes, ["value_error", "performance_loss"], strict=True):
         for (method, data), group in runs[runs.method != "mle_adam"].groupby(["method", "data"]):
-            summary = group.groupby("N")[quantity].agg(["mean", "sem"]).fillna(0)
             style = {
                 "color": f"C{list(METHODS).index(str(method))}",
                 "ls": "--" if data == "sampled" else "-",
             }
-            axis.errorbar(
-                summary.index,
-                summary["mean"],
-                summary["sem"],
-                label=f"{method}, {data}",
-                lw=1.2,
-                **style,
-            )
-        axis.set(
-            xlabel="model cells N", ylabel=quantity.replace("_", " "), title=f"M = {runs.M.iloc[0]}"
-        )
+            error_bars(axis, group, "N", quantity, label=f"{method}, {data}", lw=1.2, **style)
+        axis.set(xlabel="model cells N", title=f"M = {runs.M.iloc[0]}")
     axes[1].set_yscale("log")
     axes[0].legend(frameon=False)
     return figure

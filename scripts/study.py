@@ -1,12 +1,21 @@
-"""What the studies share: where results go."""
+"""What the studies share: error bars, and where results go."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vaml.data import write_csv
 from vaml.plots import save_figure
+
+
+def error_bars(axis: Axes, runs: pd.DataFrame, across: str, quantity: str, **style: Any) -> None:
+    """The mean of a quantity over runs, with its standard error."""
+    summary = runs.groupby(across)[quantity].agg(["mean", "sem"]).fillna(0)
+    axis.errorbar(summary.index, summary["mean"], summary["sem"], **style)
+    axis.set_ylabel(quantity.replace("_", " "))
 
 
 def publish(out: str, results: pd.DataFrame, figures: dict[str, Figure]) -> None:

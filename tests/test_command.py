@@ -87,6 +87,8 @@ def test_runs_never_share_or_overwrite_a_folder(vaml_command):
         ("+model.widht=3", "model.widht"),
         ("+loss.mle.weight=1", r"loss=\[vaml,mle\]"),
         ("planner.gamma=1.5", "gamma"),
+        ("env.id=FrozenLake-v1 planner.width=128", "add planner=fvi"),
+        ("env.id=FrozenLake-v1 +planner.optimsm=2", "planner.optimsm"),
         ("reward=toys:missing", "toys:missing"),
         ("env.id=Random-v0 +env.kwargs.observation=text", "Text"),
         ("env.id=Random-v0 +env.kwargs.action=unbounded", "bounded Box"),
@@ -256,6 +258,12 @@ def test_a_users_folder_adds_environments_and_experiments(vaml_command):
         Path(f"mine/{name}.yaml").write_text(text)
     vaml_command("train --config-dir mine experiment=mine out=run", QUICK)
     assert metrics("run")["env_steps"] == 12
+
+
+def test_the_automatic_planner_takes_the_options_of_its_choice(vaml_command):
+    vaml_command("train env.id=FrozenLake-v1 +planner.optimism=2.0 steps=20 out=run", QUICK)
+    planner = vaml.load_agent("run").planner
+    assert (planner.optimism, planner.gamma) == (2.0, 0.99)
 
 
 def test_help_does_not_import_torch():

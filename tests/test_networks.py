@@ -4,7 +4,7 @@ from toys import box
 
 from vaml.affine import affine
 from vaml.networks import Network
-from vaml.training.objective import sparse_adam
+from vaml.training.optimiser import sparse_adam
 
 
 @pytest.mark.parametrize("members", [(), (3,)])

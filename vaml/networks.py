@@ -30,6 +30,11 @@ def shrink_inputs(weights: Tensor, amount: float | Tensor) -> None:
     weights.mul_((1 - norms.reciprocal_() * strength).relu_())
 
 
+def borrow(module: nn.Module, **others: object) -> None:
+    """Set attributes that do not become submodules: their owners train, move and save them."""
+    vars(module).update(others)
+
+
 class Network(nn.Module):
     """A SiLU network over rows of one or more codecs.
 

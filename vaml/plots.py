@@ -16,9 +16,10 @@ Curve = Sequence[Sequence[float]]
 """Pairs of real steps and return."""
 
 
-def panels(count: int = 1, width: float = 5.0) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width * count, 3.6), layout="constrained")
-    axes = figure.subplots(1, count, squeeze=False)[0]
+def panels(count: int = 1, width: float = 5.0, rows: int = 1) -> tuple[Figure, Any]:
+    """A figure with `count` axes in each row, and those axes in reading order."""
+    figure = Figure(figsize=(width * count, 3.6 * rows), layout="constrained")
+    axes = figure.subplots(rows, count, squeeze=False).ravel()
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes

@@ -10,11 +10,12 @@ from torch import nn
 
 from vaml import registry
 from vaml.agent import Agent
-from vaml.cli.code import check_options, import_plugins, user_function
-from vaml.cli.runs import Config, read_data
+from vaml.cli.options import Config, check_options
+from vaml.cli.plugins import import_plugins, user_function
+from vaml.cli.runs import read_data
 from vaml.data import Transitions
 from vaml.envs import make_env
-from vaml.envs.real import time_limit_of
+from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError
 from vaml.features import FeatureMap, History
 from vaml.losses import Term
@@ -80,13 +81,22 @@ def _resolve_auto(config: Config, states: Codec, actions: Codec) -> None:
     if config["model"]["name"] == "auto":
         config["model"]["name"] = "exponential" if states.finite else "gaussian"
     if config["planner"]["name"] == "auto":
-        gamma = config["planner"]["gamma"]
-        fitted = config["planner"] | {"name": "fvi"}
-        config["planner"] = {"name": "tabular"} if fits_table(states, actions) else fitted
-        usual = _parameters("planner", config["planner"])["gamma"].default
-        config["planner"]["gamma"] = usual if gamma is None else gamma
+        config["planner"] = _auto_planner(config["planner"], fits_table(states, actions))
     if _takes_features(config["planner"]) and config["features"]["name"] == "planner":
         config["features"] = {"name": "aggregation" if states.finite else "rbf"}
+
+
+def _auto_planner(options: Config, tabular: bool) -> Config:
+    """`options` hold the defaults of `fvi`, and whatever the user changed or added."""
+    chosen = options | {"name": "tabular" if tabular else "fvi"}
+    own = _parameters("planner", chosen)
+    for name, parameter in _parameters("planner", {"name": "fvi"}).items():
+        if name not in own and chosen.pop(name, parameter.default) != parameter.default:
+            raise VamlError(
+                f"This task is small enough for the tabular planner, which has no {name}. "
+                f"Leave planner.{name} out, or add planner=fvi."
+            )
+    return chosen | {"gamma": own["gamma"].default} if chosen["gamma"] is None else chosen
 
 
 def _takes_features(planner: Config) -> bool:

@@ -7,8 +7,9 @@ import torch
 
 from vaml import plots
 from vaml.agent import load_agent
-from vaml.cli.code import check_options, import_plugins, user_function
-from vaml.cli.runs import Config, read_data, stored_env
+from vaml.cli.options import Config, check_options
+from vaml.cli.plugins import import_plugins, user_function
+from vaml.cli.runs import read_data, stored_env
 from vaml.diagnostics import diagnose
 from vaml.envs import make_env, run_episodes
 from vaml.errors import VamlError

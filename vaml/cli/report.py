@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from vaml import plots
-from vaml.cli.runs import CONFIG, Config, flatten, read_config
+from vaml.cli.options import Config, flatten
+from vaml.cli.runs import CONFIG, read_config
 from vaml.data import write_csv
 from vaml.errors import VamlError
 

@@ -8,9 +8,10 @@ import pandas as pd
 import torch
 
 from vaml.agent import load_agent
-from vaml.cli.code import check_options, import_plugins, user_function
+from vaml.cli.options import Config, check_options
+from vaml.cli.plugins import import_plugins, user_function
 from vaml.cli.return_plots import distributions_figure, partition_figure
-from vaml.cli.runs import Config, claimed, stored_env
+from vaml.cli.runs import claimed, stored_env
 from vaml.data import Episodes, read_episodes, write_csv
 from vaml.envs import make_env, run_episodes
 from vaml.errors import VamlError, check_positive

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import yaml
 
 import vaml
+from vaml.cli.options import Config
 from vaml.errors import VamlError
 
 if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
     from vaml.data import Episodes
 
-Config = dict[str, Any]
 CONFIG = "config.yaml"
 
 
@@ -89,12 +89,3 @@ def read_data(config: Config, allow_labels: bool = False) -> "Episodes":
             "an environment's or a saved model's numbers. Use those numbers in the file."
         )
     return episodes
-
-
-def flatten(config: Config, prefix: str = "") -> Config:
-    """Nested options under dotted names."""
-    flat: Config = {}
-    for key, value in config.items():
-        nested = isinstance(value, dict) and value
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat

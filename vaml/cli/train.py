@@ -9,18 +9,16 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from vaml.cli.runs import CONFIG, Config, claimed, flatten, read_config, stored_env
+from vaml.cli.options import Config, check_options
+from vaml.cli.resume import resumed_config
+from vaml.cli.runs import CONFIG, claimed, read_config
 from vaml.errors import VamlError, check_positive
-
-# What `resume=true` takes from the command line. The rest must stay as the run began.
-_MAY_CHANGE = ("steps", "loop.rounds", "data", "threads", "trainer.", "evaluation.")
-_NAMES_CODE = ("plugins", "reward", "critic")
 
 
 def run(config: Config) -> None:
     out, resume = Path(str(config.pop("out"))), config.pop("resume")
     if resume and (out / CONFIG).exists():
-        config, is_new = _resumed(read_config(out), config, out), False
+        config, is_new = resumed_config(read_config(out), config, out), False
     elif resume and not (config["env"]["id"] or config["data"]):
         raise VamlError(f"{out} holds no run to resume. Check out=, or leave resume out.")
     else:
@@ -38,7 +36,6 @@ def _train(config: Config, out: Path, resume: bool) -> None:
     import torch
 
     from vaml.cli.build import build_loop
-    from vaml.cli.code import check_options
     from vaml.storage import write_atomically
     from vaml.training import train
 
@@ -60,40 +57,6 @@ def _train(config: Config, out: Path, resume: bool) -> None:
             f"{key} {round(x, 3)}" for key, x in (scores or metrics["held_out"]).items()
         )
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}")
-
-
-def _resumed(stored: Config, current: Config, out: Path) -> Config:
-    """The stored config, with what the command line may change or must repeat."""
-    if not stored.keys() >= {"env", "model", "loss", "planner", "loop"}:
-        raise VamlError(f"{out / CONFIG} is not the config of a training run. Check out=.")
-    stored = current | stored
-    given = [word.lstrip("+~").split("=")[0] for word in HydraConfig.get().overrides.task]
-    before = flatten(stored)
-    for key, value in flatten(current).items():
-        if not any(f"{key}.".startswith(f"{name}.") for name in given):
-            continue
-        if key.startswith(_MAY_CHANGE):
-            group, _, name = key.rpartition(".")
-            (stored[group] if group else stored)[name] = value
-        elif before.get(key) != value and value not in ("auto", None) and key not in _NAMES_CODE:
-            raise VamlError(
-                f"{out} began with {key}={before.get(key)}, so it cannot resume with {value}. "
-                "Leave the option out, or start a new run."
-            )
-    if bool(stored["steps"]) != bool(before["steps"]):
-        raise VamlError(
-            f"{out} cannot switch between offline and online. Start a new run from its data."
-        )
-    for key in _NAMES_CODE:
-        if bool(stored[key]) != bool(current[key]):
-            raise VamlError(
-                f"{out} began with {key}={stored[key]}, and a stored run may not import code. "
-                "If you trust it, give that option again."
-            )
-        stored[key] = current[key]
-    if stored["env"]["id"]:
-        stored["env"] = stored_env(out, current["env"]["id"])
-    return stored
 
 
 def _check_processes(config: Config) -> None:

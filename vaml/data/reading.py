@@ -62,9 +62,9 @@ def _locate(source: str | Path) -> Path:
 def _read(path: Path, columns: Columns) -> Episodes:
     suffix = path.suffix.lower()
     if suffix in _TABLES:
-        from vaml.data import table_files, tables  # They bring in pandas.
+        from vaml.data import tables  # Slow, for pandas.
 
-        read = table_files.read_parquet if suffix in (".parquet", ".pq") else table_files.read_csv
+        read = tables.read_parquet if suffix in (".parquet", ".pq") else tables.read_csv
         return tables.episodes_in(read(path, columns))
     if path.is_dir():
         return read_minari(path)

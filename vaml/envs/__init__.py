@@ -3,8 +3,9 @@
 import gymnasium
 
 from vaml.envs.distractors import Distractors
+from vaml.envs.make import make_env
 from vaml.envs.model_env import ModelEnv, ModelVectorEnv
-from vaml.envs.real import make_env, run_episodes
+from vaml.envs.play import run_episodes
 
 __all__ = ["Distractors", "ModelEnv", "ModelVectorEnv", "make_env", "run_episodes"]
 

@@ -8,26 +8,29 @@ from torch import Tensor, nn
 
 from vaml.errors import check_positive
 from vaml.features.expectation import Features, evaluate
+from vaml.networks import borrow
 
 
 class History(nn.Module):
     """A value function beside its own past versions: `[..., D]` → `[..., length]`."""
 
+    current: nn.Module
+
     def __init__(self, value: nn.Module, length: int = 4) -> None:
         super().__init__()
         check_positive(length=length)
-        self.current = (value,)  # In a tuple: the value belongs to its planner, not to us.
+        borrow(self, current=value)
         self.past = nn.ModuleList(copy.deepcopy(value) for _ in range(length - 1))
         self.requires_grad_(False)
 
     def remember(self) -> None:
         """Keep the value as it is now, and drop the oldest version."""
-        versions = [*self.past, *self.current]
+        versions = [*self.past, self.current]
         for older, newer in zip(self.past, versions[1:], strict=True):
             older.load_state_dict(newer.state_dict())
 
     def forward(self, states: Tensor) -> Tensor:
-        return torch.cat([evaluate(value, states) for value in (*self.past, *self.current)], -1)
+        return torch.cat([evaluate(value, states) for value in (*self.past, self.current)], -1)
 
 
 class frozen:

@@ -14,6 +14,7 @@ from vaml.features.expectation import is_smooth
 from vaml.losses.likelihood import likelihood
 from vaml.losses.vagram import vagram
 from vaml.models import FiniteExponential, Model
+from vaml.networks import borrow
 
 
 class Term(nn.Module):
@@ -22,6 +23,8 @@ class Term(nn.Module):
     With `horizon` the loss gets `Windows` of that many steps. With `draws` it gets the `Outcomes`
     of the pairs that were drawn so often. `options` go to the loss.
     """
+
+    features: Features | None
 
     def __init__(
         self,
@@ -39,12 +42,12 @@ class Term(nn.Module):
         self.horizon, self.draws = horizon, draws
         # Fixed maps and histories are stored and moved with the term; a critic stays its owner's.
         self.owned = features if isinstance(features, FeatureMap | History) else None
-        self.features = (features,)
+        borrow(self, features=features)
         self.outcomes: Outcomes | None = None
 
     def check(self, model: Model) -> None:
         """Refuse, before any training, what this loss cannot do with this model."""
-        name, (features,) = self.loss.__name__, self.features
+        name, features = self.loss.__name__, self.features
         if features is None and self.loss is not likelihood:
             raise VamlError(
                 f"The {name} loss needs a value. Give features= or critic=, or use loss=mle."
@@ -93,7 +96,7 @@ class Term(nn.Module):
             chosen = self.outcomes.take(rows(len(self.outcomes.draws)))
         elif self.draws:
             return batch.rewards.new_zeros(())
-        loss = self.loss(model, chosen, *self.features, **self.options).mean()
+        loss = self.loss(model, chosen, self.features, **self.options).mean()
         if torch.is_grad_enabled() and not loss.requires_grad:
             raise VamlError(
                 "No gradient passes through your critic or features. Write them in torch, without "

@@ -6,14 +6,13 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.optimize import linprog
-from scipy.special import log_softmax, logsumexp
 from torch import Tensor, nn
 
 from vaml.errors import VamlError
 from vaml.maxent import paper
 from vaml.maxent.distribution import ReturnDistribution
-from vaml.maxent.newton import Dual, NoFiniteSolution, minimise
+from vaml.maxent.matching import match_moments
+from vaml.maxent.newton import NoFiniteSolution
 from vaml.maxent.statistics import Moments, Statistics
 from vaml.maxent.support import Support
 
@@ -103,7 +102,7 @@ class CellDensity(ReturnDensity):
         sums = values.new_zeros(self.multipliers.shape).index_add(0, cells, values).numpy()
         priors = np.where(counts > 0, prior, 1.0)[:, None]
         moments = (sums + priors * (base @ table)) / (counts[:, None] + priors)
-        self.multipliers.copy_(torch.tensor(_match(moments, table, base, check=prior <= 0)))
+        self.multipliers.copy_(torch.tensor(match_moments(moments, table, base, check=prior <= 0)))
         return self
 
 
@@ -156,44 +155,3 @@ class JointDensity(CellDensity):
     def _log_partition(self, multipliers: Tensor) -> Tensor:
         per_cell = super()._log_partition(self.multipliers)
         return per_cell[self.cell_of_state].logsumexp(0)
-
-
-def _match(moments: np.ndarray, table: np.ndarray, base: np.ndarray, check: bool) -> np.ndarray:
-    """The multipliers `[cells, K]` that tilt `base [A]` to `moments` of `table [A, K]`."""
-    # Whitening makes the solver blind to the statistics' scale and to redundancy among them.
-    centre = base @ table
-    scale = np.abs(table - centre).max(0).clip(min=1e-300)
-    weighted = np.sqrt(base)[:, None] * (table - centre) / scale
-    _, spreads, axes = np.linalg.svd(weighted, full_matrices=False)
-    kept = spreads > 1e-12 * spreads[0]
-    whiten = (axes[kept] / spreads[kept, None] / scale).T
-    table, moments = (table - centre) @ whiten, (moments - centre) @ whiten
-
-    for cell, target in enumerate(moments if check else ()):
-        if not _is_interior(target, table):
-            raise NoFiniteSolution(
-                f"No finite multipliers fit cell {cell}: its returns are too few or too "
-                "concentrated for these statistics. Use fewer statistics, or a prior above 0."
-            )
-
-    products = (table[:, :, None] * table[:, None]).reshape(len(table), -1)
-
-    def dual(multipliers: np.ndarray, cells: np.ndarray) -> Dual:
-        logits = multipliers @ table.T + np.log(base)
-        probs = np.exp(log_softmax(logits, -1))
-        mean = probs @ table
-        hessian = (probs @ products).reshape(*mean.shape, -1) - mean[:, :, None] * mean[:, None]
-        gradient = mean - moments[cells]
-        step = -np.linalg.solve(hessian + 1e-13 * np.eye(table.shape[1]), gradient[..., None])
-        value = logsumexp(logits, -1) - (multipliers * moments[cells]).sum(-1)
-        return Dual(value, gradient, step[..., 0])
-
-    return minimise(dual, np.zeros_like(moments)) @ whiten.T
-
-
-def _is_interior(moments: np.ndarray, table: np.ndarray) -> bool:
-    """Whether a mixture with these moments can give weight to the base measure, whose are 0."""
-    rows = np.vstack([table, np.zeros(table.shape[1])])
-    base_weight = np.eye(1, len(rows), len(table))[0]
-    mixture = linprog(-base_weight, A_eq=[*rows.T, np.ones(len(rows))], b_eq=[*moments, 1])
-    return bool(mixture.success and -mixture.fun > 1e-9)

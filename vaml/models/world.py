@@ -15,6 +15,7 @@ from vaml.features import Features, evaluate, expect
 from vaml.features.expectation import average, sample
 from vaml.models.base import Model
 from vaml.models.heads import Heads, Outcome
+from vaml.networks import borrow
 from vaml.registry import register
 
 Reward = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -38,6 +39,7 @@ class World(nn.Module):
     since the model describes x' only given that the episode goes on.
     """
 
+    reward: Reward | None
     starts: Tensor  # Real first states, and
     visits: Tensor  # real states from anywhere in an episode, for simulations to begin at.
     horizon: Tensor  # For how many steps simulated rewards stay accurate; 0 until measured.
@@ -57,8 +59,7 @@ class World(nn.Module):
         self.model, self.time_limit = model, time_limit
         self.states, self.actions = model.states, model.actions
         self.heads = Heads(self.states, self.actions, width, sparsity)
-        vars(self)["reward"] = reward  # Not a submodule even if it is a Module: it is the user's.
-        self.reward: Reward | None
+        borrow(self, reward=reward)
         self.register_buffer("starts", torch.zeros(_KEPT_STARTS, self.states.size))
         self.register_buffer("visits", torch.zeros(_KEPT_VISITS, self.states.size))
         self.register_buffer("horizon", torch.tensor(0))

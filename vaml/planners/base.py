@@ -87,8 +87,3 @@ class Planner(nn.Module):
 def antithetic(noise: Tensor) -> Tensor:
     """Each draw beside its mirror image, which cancels the noise's first-order effect."""
     return torch.cat([noise, -noise])
-
-
-def value_bounds(rewards: Tensor, gamma: float) -> Tensor:
-    """The least and the most, `[2]`, that any policy can earn from rewards in this range."""
-    return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) / (1 - gamma)

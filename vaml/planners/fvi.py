@@ -3,60 +3,17 @@
 import copy
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from vaml.data import Transitions
 from vaml.models import World
 from vaml.networks import Network
-from vaml.planners.base import Planner, antithetic, value_bounds
+from vaml.planners.base import Planner, antithetic
 from vaml.planners.maximisers import Actor, Enumeration
+from vaml.planners.values import Value, ValueFeatures, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
-
-
-class Value(nn.Module):
-    """V(x) = low + (high - low)·sigmoid(network(x)), fitted by cross-entropy.
-
-    No value can leave the bounds, so errors at unseen states cannot feed on themselves, and small
-    differences close to a bound still count.
-    """
-
-    bounds: Tensor
-
-    def __init__(self, states: Codec, width: int, sparsity: float) -> None:
-        super().__init__()
-        self.network = Network([states], 1, width, sparsity=sparsity)
-        self.register_buffer("bounds", torch.tensor([0.0, 1.0]))
-
-    def forward(self, states: Tensor) -> Tensor:
-        low, high = self.bounds
-        return torch.lerp(low, high, self._logits(states).sigmoid())
-
-    def loss(self, states: Tensor, targets: Tensor) -> Tensor:
-        low, high = self.bounds
-        shares = ((targets - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
-        return functional.binary_cross_entropy_with_logits(self._logits(states)[:, 0], shares)
-
-    def _logits(self, states: Tensor) -> Tensor:
-        return 2 * self.network(states)
-
-
-class ValueFeatures(nn.Module):
-    """A value network's last hidden layer, beside its output."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = (network,)  # In a tuple: the planner already stores it.
-
-    def forward(self, states: Tensor) -> Tensor:
-        (network,) = self.network
-        return beside_value(network.hidden(states), network.last)
-
-
-def beside_value(hidden: Tensor, weights: Tensor) -> Tensor:
-    """Hidden units `[..., F]` and their readout, scaled to weigh about as much as all of them."""
-    return torch.cat([hidden, hidden @ (4 * functional.normalize(weights, dim=0))], -1)
 
 
 @register("planner", "fvi")

@@ -1,34 +1,17 @@
 """Projected value iteration with linear values."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.models import World
-from vaml.planners.base import Planner, value_bounds
+from vaml.planners.base import Planner
 from vaml.planners.maximisers import Enumeration
+from vaml.planners.values import LinearValue, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
-
-
-class LinearValue(nn.Module):
-    """V(x) = θ·φ(x), whose expectation is exact wherever that of φ is."""
-
-    weights: Tensor
-
-    def __init__(self, features: FeatureMap) -> None:
-        super().__init__()
-        self.features, self.smooth = features, features.smooth
-        self.register_buffer("weights", torch.zeros(features.size, 1))
-
-    def forward(self, states: Tensor) -> Tensor:
-        return self.features(states).to(self.weights) @ self.weights
-
-    def expectation(self, distribution: torch.distributions.Distribution) -> Tensor | None:
-        mean = self.features.expectation(distribution)
-        return None if mean is None else mean @ self.weights
 
 
 def projected_value_iteration(

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from vaml.data import Transitions
 from vaml.errors import VamlError, check_positive, require
 from vaml.models import World
-from vaml.networks import shrink_inputs
+from vaml.networks import borrow, shrink_inputs
 from vaml.planners.base import Planner
-from vaml.planners.fvi import beside_value
 from vaml.planners.rollouts import roll_out
+from vaml.planners.values import beside_value
 from vaml.registry import register
 from vaml.spaces import Codec
 
@@ -22,14 +22,16 @@ from vaml.spaces import Codec
 class CriticValue(nn.Module):
     """V(x) = Q(x, π(x)) for an SAC policy's first target critic, or that critic's features."""
 
+    policy: Any
+
     def __init__(self, policy: Any, features: bool) -> None:
         super().__init__()
-        self.policy, self.as_features = (policy,), features  # In a tuple: the planner stores it.
+        self.as_features = features
+        borrow(self, policy=policy)
 
     def forward(self, states: Tensor) -> Tensor:
-        (policy,) = self.policy
-        actions = policy.actor.mu(policy.actor.latent_pi(states)).tanh()
-        *layers, last = policy.critic_target.q_networks[0]
+        actions = self.policy.actor.mu(self.policy.actor.latent_pi(states)).tanh()
+        *layers, last = self.policy.critic_target.q_networks[0]
         hidden = torch.cat([states, actions], -1)
         for layer in layers:
             hidden = layer(hidden)

@@ -10,9 +10,9 @@ from vaml.errors import VamlError
 from vaml.features import Aggregation
 from vaml.models import World
 from vaml.models.exponential import fits_table
-from vaml.planners.base import Planner, value_bounds
-from vaml.planners.linear import LinearValue
+from vaml.planners.base import Planner
 from vaml.planners.mdp import FiniteMDP
+from vaml.planners.values import LinearValue, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vaml.agent import Agent
-from vaml.envs.real import Row, start_episode, take_step
+from vaml.envs.play import Row, start_episode, take_step
 
 
 @torch.no_grad()

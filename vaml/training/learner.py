@@ -13,7 +13,8 @@ from vaml.data import Transitions
 from vaml.diagnostics import measure_horizon
 from vaml.losses import Term
 from vaml.models import World
-from vaml.training.objective import Objective, check_finite, sparse_adam
+from vaml.training.objective import Objective, check_finite
+from vaml.training.optimiser import sparse_adam
 
 
 class WorldLearner(lightning.LightningModule):
@@ -27,11 +28,8 @@ class WorldLearner(lightning.LightningModule):
         self, world: World, loss: Term | Mapping[str, Term], learning_rate: float = 3e-3
     ) -> None:
         super().__init__()
-        self.world, self.objective, self.learning_rate = (
-            world,
-            Objective(world, loss),
-            learning_rate,
-        )
+        self.world, self.learning_rate = world, learning_rate
+        self.objective = Objective(world, loss)
         self._training: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

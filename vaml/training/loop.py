@@ -14,12 +14,13 @@ from torch import Tensor
 from vaml.agent import Agent
 from vaml.data import Transitions
 from vaml.diagnostics import measure_horizon
-from vaml.envs.real import Row, episodes_of
+from vaml.envs.play import Row, episodes_of
 from vaml.errors import VamlError, check_positive
 from vaml.losses import Term
 from vaml.tape import Tape
 from vaml.training.collect import explore
-from vaml.training.objective import Objective, check_finite, sparse_adam
+from vaml.training.objective import Objective, check_finite
+from vaml.training.optimiser import sparse_adam
 
 _STEPS_PER_EPOCH = 10  # Each runs many updates: a Lightning step costs as much as a small update.
 

@@ -1,15 +1,13 @@
-"""What both Lightning modules minimise, and how."""
+"""What both Lightning modules minimise."""
 
 from collections.abc import Iterable, Mapping
 
-import torch
 from torch import Tensor, nn
 
 from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.losses import Term
 from vaml.models import World
-from vaml.networks import Network
 
 
 class Objective(nn.Module):
@@ -39,26 +37,6 @@ class Objective(nn.Module):
             losses[name] = term(world.model, batch)
             total = total.add(losses[name], alpha=term.weight)
         return total, losses
-
-
-def sparse_adam(module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
-    """Adam, followed by each network's group-lasso step on its inputs."""
-    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(
-        parameters, learning_rate, betas=(0.9, 0.99), eps=1e-12, fused=True
-    )
-    networks = [
-        network
-        for network in module.modules()
-        if isinstance(network, Network) and network.sparsity and network.first.requires_grad
-    ]
-
-    def shrink(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        for network in networks:
-            network.shrink(optimizer.param_groups[0]["lr"])
-
-    optimizer.register_step_post_hook(shrink)
-    return optimizer
 
 
 def check_finite(losses: Iterable[tuple[str, Tensor]]) -> None:

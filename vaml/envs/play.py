@@ -1,4 +1,4 @@
-"""Making real environments, and playing episodes in them."""
+"""Playing episodes in real environments, and checking what they return."""
 
 import copy
 import math
@@ -10,41 +10,14 @@ import gymnasium
 import numpy as np
 
 from vaml.data import Episodes
-from vaml.envs.distractors import Distractors
-from vaml.errors import VamlError, check_positive, install_hint
+from vaml.envs.make import time_limit_of
+from vaml.errors import VamlError, check_positive
 from vaml.spaces import Codec
 
-DEFAULT_TIME_LIMIT = 1000
 _SIDE_BY_SIDE = 25
 
 Row = tuple[Any, Any, float, Any, bool, bool]
 """Observation, action, reward, next observation, terminated, truncated."""
-
-
-def make_env(
-    id: str,
-    kwargs: dict[str, Any] | None = None,
-    distractors: int = 0,
-    mix: bool = False,
-    noise: float = 0.0,
-    time_limit: int | None = None,
-) -> gymnasium.Env:
-    """`gymnasium.make`, with optional distractors. Without any time limit, episodes get 1,000."""
-    if time_limit is not None:
-        check_positive(time_limit=time_limit)
-    try:
-        options = {"max_episode_steps": time_limit, "disable_env_checker": True, **(kwargs or {})}
-        env = gymnasium.make(id, **options)
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
-        hint = f" {install_hint('mujoco')}" if "mujoco" in str(error).lower() else ""
-        raise VamlError(f"Cannot make the environment {id}: {error}{hint}") from error
-    if time_limit_of(env) is None:
-        env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
-    return Distractors(env, distractors, mix, noise) if distractors or mix else env
-
-
-def time_limit_of(env: gymnasium.Env) -> int | None:
-    return env.spec.max_episode_steps if env.spec else None
 
 
 def take_step(env: gymnasium.Env, observation: Any, action: Any) -> Row:

@@ -11,7 +11,8 @@ from typing import Any
 import pandas as pd
 
 from vaml.data import arrays
-from vaml.data.columns import Table, find_columns, normalise
+from vaml.data.tables.cells import Table
+from vaml.data.tables.headers import find_columns, normalise
 from vaml.errors import VamlError, require
 
 _DELIMITERS = ",;\t|"
