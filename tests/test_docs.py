@@ -3,9 +3,15 @@
 import json
 import re
 import shutil
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from toys import QUICK
+
+import vaml
+from vaml import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,6 +22,15 @@ def examples(path):
     if path.suffix == ".md":
         return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     return ["".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "code"]
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    """What the examples register is gone afterwards."""
+    for package in ("losses", "maxent", "planners"):
+        import_module(f"vaml.{package}")
+    entries = {kind: dict(names) for kind, names in registry._ENTRIES.items()}
+    monkeypatch.setattr(registry, "_ENTRIES", defaultdict(dict, entries))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -31,6 +46,20 @@ def test_examples_run(path, tmp_path, monkeypatch):
     for example in examples(path):
         exec(compile(example, path.name, "exec"), namespace)
     assert len(namespace) > 2
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_loss_a_model_and_a_planner_each_take_a_file_and_a_config(place, vaml_command):
+    page = ROOT / "docs/architecture.md"
+    text = page.read_text("utf-8")
+    file, config, options = re.findall(r"^\| `(\w+\.py)` \| `(.*)` holds `(.*)`", text, re.M)[place]
+    Path(file).write_text(examples(page)[place], "utf-8")
+    Path("mine", config).parent.mkdir(parents=True)
+    Path("mine", config).write_text(options)
+    command = re.findall(r"^vaml (train .*)", text, re.M)[place].replace("'", "")
+    vaml_command(command, QUICK, "steps=30 out=run")
+    assert Path(config).stem in Path("run/config.yaml").read_text()
+    assert abs(vaml.load_agent("run").act([1.0, 0.0, 0.0])) <= 2
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
