@@ -7,6 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -44,24 +46,21 @@ def side(python: str, script: str) -> Iterator[Callable[..., Any]]:
 
 
 def operations(config: DictConfig) -> Iterator[dict[str, Any]]:
-    """Median wall-clock milliseconds."""
+    """Median wall-clock milliseconds, over turns that the two sides take alternately."""
     with side(sys.executable, "ours.py") as ours, side(config.peer, "peer.py") as peer:
-        for threads in config.threads:
-            for work, (job, options) in SIDE_BY_SIDE.items():
-                times = {
-                    "mbrl": peer(threads, job, **options),
-                    "vaml": ours(threads, job, **options),
-                    "bfloat16": ours(threads, job, **options, bfloat16=True),
-                }
-                if job == "train":
-                    times["value-aware"] = ours(threads, job, **options, loss="vaml")
-                    times["own loader"] = ours(threads, job, **options, own_loader=True)
-                ratios = {f"{name} ×": times["mbrl"] / times[name] for name in ("vaml", "bfloat16")}
-                yield (
-                    {"work": work, "threads": threads}
-                    | {k: 1000 * t for k, t in times.items()}
-                    | ratios
-                )
+        for threads, (work, (job, options)) in product(config.threads, SIDE_BY_SIDE.items()):
+            entrants = {"mbrl": peer, "vaml": ours}
+            entrants["bfloat16"] = partial(ours, bfloat16=True)
+            if job == "train":
+                entrants["value-aware"] = partial(ours, loss="vaml")
+                entrants["own loader"] = partial(ours, own_loader=True)
+            turns = pd.DataFrame(
+                {name: 1000 * run(threads, job, **options) for name, run in entrants.items()}
+                for _ in range(config.turns)
+            )
+            times = turns.median()
+            ratios = {f"{name} ×": times["mbrl"] / times[name] for name in ("vaml", "bfloat16")}
+            yield {"work": work, "threads": threads, **dict(times), **ratios}
 
 
 def whole_process(*command: Any) -> dict[str, float]:
@@ -73,40 +72,44 @@ def whole_process(*command: Any) -> dict[str, float]:
     return {"seconds": usage.ru_utime + usage.ru_stime, "megabytes": usage.ru_maxrss / 1000}
 
 
-def until_solved(config: DictConfig) -> Iterator[dict[str, Any]]:
-    """CPU seconds until Pendulum scores -200. Only the peers' scoring time is left out."""
-    for distractors, budgets in [(0, range(600, 5000, 200)), (30, range(1600, 9000, 400))]:
-        for seed in config.seeds:
-            row = {"distractors": distractors, "seed": seed}
-            options = [f"env.distractors={distractors}", f"seed={seed}"]
-            with tempfile.TemporaryDirectory() as folder:
-                for steps in budgets:
-                    out = Path(folder, str(steps))
-                    cost = whole_process(
-                        *VAML,
-                        "train",
-                        *options,
-                        f"steps={steps}",
-                        f"out={out}",
-                        "trainer.progress=false",
-                    )
-                    if json.loads((out / "metrics.json").read_text())["return"] >= TARGET:
-                        break
-                yield row | {"method": "vaml", "steps": steps} | cost
+def shortest_run(folder: Path, first_budget: int, *options: str) -> dict[str, float]:
+    """The cost of the shortest `vaml train` that reaches the target, with one episode scored."""
+    train = [*VAML, "train", *options, "trainer.progress=false", "evaluation.curve_episodes=0"]
+    for steps in range(first_budget, 9000, 200):
+        out = folder / str(steps)
+        whole_process(*train, f"steps={steps}", f"out={out}")
+        if metrics_in(out)["return"] >= TARGET:
+            break
+    again = [f"steps={steps}", "evaluation.episodes=1", f"out={folder}/timed"]
+    return {"steps": steps} | whole_process(*train, *again)
 
-                for width in config.sac_widths:
-                    sac = [f"width={width}", "steps=50000", f"target={TARGET}", f"out={folder}"]
-                    cost = whole_process(sys.executable, HERE / "sac.py", *options, *sac)
-                    metrics = json.loads(Path(folder, "metrics.json").read_text())
-                    cost["seconds"] -= metrics["scoring"]
-                    yield (
-                        row
-                        | {"method": f"SAC, width {width}", "steps": metrics["env_steps"]}
-                        | cost
-                    )
+
+def first_success_of_sac(folder: Path, *options: str) -> dict[str, float]:
+    limits = ["steps=50000", "every=500", f"target={TARGET}", f"out={folder}"]
+    cost = whole_process(sys.executable, HERE / "sac.py", *options, *limits)
+    metrics = metrics_in(folder)
+    return {"steps": metrics["env_steps"], **cost, "seconds": cost["seconds"] - metrics["scoring"]}
+
+
+def metrics_in(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "metrics.json").read_bytes())
+
+
+def until_solved(config: DictConfig) -> Iterator[dict[str, Any]]:
+    """CPU seconds of the whole process until Pendulum scores -200, apart from the scoring."""
+    for distractors, seed in product((0, 30), config.seeds):
+        task = [f"env.distractors={distractors}", f"seed={seed}"]
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            costs = {"vaml": shortest_run(folder / "vaml", 800 if distractors else 200, *task)}
+            for width in config.sac_widths:
+                costs[f"SAC, width {width}"] = first_success_of_sac(folder, *task, f"width={width}")
             if not distractors:
+                costs["vaml, CEM"] = shortest_run(folder / "cem", 200, *task, "planner=cem")
                 with side(config.peer, "peer.py") as peer:
-                    yield row | {"method": "PETS"} | peer(1, "pets", seed=seed, target=TARGET)
+                    costs["PETS"] = peer(1, "pets", seed=seed, target=TARGET)
+        for method, cost in costs.items():
+            yield {"distractors": distractors, "seed": seed, "method": method} | cost
 
 
 def scaling(config: DictConfig) -> Iterator[dict[str, Any]]:

@@ -36,6 +36,7 @@ def main(config: DictConfig) -> None:
         vaml.ModelEnv(vaml.load_world(config.inside)) if config.inside else make(),
         learning_rate=config.learning_rate,
         gamma=config.gamma,
+        gradient_steps=config.gradient_steps,
         policy_kwargs={"net_arch": [config.width] * 2},
         seed=config.seed,
         device="cpu",

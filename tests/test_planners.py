@@ -20,7 +20,7 @@ from vaml.planners.linear import projected_value_iteration
 from vaml.planners.maximisers import Enumeration
 from vaml.planners.mpc import score_plans
 from vaml.planners.rollouts import roll_out
-from vaml.training.objective import sparse_adam
+from vaml.training.optimiser import sparse_adam
 
 
 def plan(planner, world, states, updates=0):

@@ -1,6 +1,10 @@
 """The VAML paper's studies, against values computed independently of this library."""
 
+import subprocess
+import sys
+
 import aggregation
+import comparison
 import continuous
 import numpy as np
 import pandas as pd
@@ -72,3 +76,14 @@ def test_under_exponential_noise_vaml_trades_weights_for_value():
     rows = pd.DataFrame(continuous.measure("exponential", weights, 10_000, [], 500))
     assert rows.c.tolist() == pytest.approx([4.2988, 1.1938], rel=0.06)
     assert rows.weight_error.tolist() == pytest.approx([0, 1.305], abs=0.1)
+
+
+@pytest.mark.slow
+def test_the_comparison_runs_each_method_once_and_draws_them(tmp_path):
+    options = "envs=[Pendulum-v1] steps=20 episodes=1 seeds=[1] distractors=[30] widths=[64]"
+    command = [sys.executable, comparison.__file__, *options.split(), f"out={tmp_path}"]
+    first, again = (subprocess.check_output(command, text=True) for _ in range(2))
+    assert (first.count("Saved in"), again.count("Saved in")) == (3, 0)
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert sorted(results.method) == ["mle", "sac", "vaml"] and (results["return"] < 0).all()
+    assert (tmp_path / "comparison.png").exists()

@@ -11,6 +11,7 @@ episodes: 100
 width: 256
 learning_rate: 0.001
 gamma: 0.98
+gradient_steps: 1  # For each step of the environment.
 threads: 1
 seed: 0
 out: runs/sac/${seed}
