@@ -101,7 +101,11 @@ def until_solved(config: DictConfig) -> Iterator[dict[str, Any]]:
         task = [f"env.distractors={distractors}", f"seed={seed}"]
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            costs = {"vaml": shortest_run(folder / "vaml", 800 if distractors else 200, *task)}
+            least = 800 if distractors else 200
+            costs = {
+                "vaml": shortest_run(folder / "vaml", least, *task),
+                "vaml, quick": shortest_run(folder / "quick", least, *task, "experiment=quick"),
+            }
             for width in config.sac_widths:
                 costs[f"SAC, width {width}"] = first_success_of_sac(folder, *task, f"width={width}")
             if not distractors:
