@@ -95,6 +95,7 @@ def test_runs_never_share_or_overwrite_a_folder(vaml_command):
         ("data=absent.npz", "absent.npz"),
         ("trainer=ddp", "joblib"),
         ("trainer.accelerator=abacus", "abacus"),
+        ("+trainer.precision=bf16-mixed", "model.bfloat16"),
         ("resume=true", "no run to resume"),
     ],
 )

@@ -89,11 +89,15 @@ class Loop(lightning.LightningModule):
     def train_dataloader(self) -> range:
         return range(_STEPS_PER_EPOCH)
 
-    def on_train_start(self) -> None:
-        if self.steps and self.trainer.world_size > 1:
+    def check(self, trainer: lightning.Trainer) -> None:
+        """Refuse a trainer that cannot run this loop."""
+        if self.steps and trainer.world_size > 1:
             raise VamlError("Collecting runs in one process. Use one device, or offline data.")
-        if self.trainer.precision != "32-true":
+        if trainer.precision != "32-true":
             raise VamlError("The loop trains in float32. For lower precision, use model.bfloat16.")
+
+    def on_train_start(self) -> None:
+        self.check(self.trainer)
         # A tape would miss DDP's messages, and what the user's hooks change in mid-round.
         hooks = [self, *self.trainer.callbacks]  # type: ignore[attr-defined]
         self._may_tape = self.trainer.world_size == 1 and not any(map(_is_users, hooks))

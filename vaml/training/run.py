@@ -63,6 +63,7 @@ def train(
                 devices=devices,
                 **trainer_options,
             )
+            loop.check(trainer)
             if on_start and trainer.is_global_zero:
                 on_start()
             trainer.fit(loop)
