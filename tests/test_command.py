@@ -275,6 +275,13 @@ def test_help_does_not_import_torch():
         assert "torch" not in done.stderr
 
 
+def test_a_missing_launcher_names_the_install_command(vaml_command):
+    Path("mine/hydra/launcher").mkdir(parents=True)
+    Path("mine/hydra/launcher/far.yaml").write_text("defaults: [not_installed]")
+    with pytest.raises(SystemExit, match=r'pip install "\.\[launchers\]"$'):
+        vaml_command("train -m hydra/launcher=far --config-dir mine")
+
+
 def test_a_missing_extra_names_the_install_command(vaml_command, monkeypatch):
     monkeypatch.setitem(sys.modules, "stable_baselines3", None)
     with pytest.raises(SystemExit, match=r'pip install "\.\[sb3\]"'):

@@ -65,10 +65,10 @@ def main() -> None:
         sys.exit(130)
     except SystemExit as stop:  # Lightning turns Ctrl-C into status 1.
         sys.exit(130 if isinstance(stop.__context__, KeyboardInterrupt) else stop.code)
-    except (VamlError, OSError) as error:
-        sys.exit(f"vaml {command}: {error}")
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"vaml {command}: {_explain(error, command)}")
+    except (VamlError, OSError) as error:  # Second, since a missing config is an OSError too.
+        sys.exit(f"vaml {command}: {error}")
     finally:
         sys.argv = argv
 
