@@ -25,7 +25,7 @@ SIDE_BY_SIDE: dict[str, tuple[str, dict[str, Any]]] = {
     "Model step, 1,000 rows": ("step", {"size": "standard", "rows": 1000}),
     "Model step, one row": ("step", {"size": "standard", "rows": 1}),
     "Training update, small": ("train", {"size": "small", "updates": 400}),
-    "Training update, standard": ("train", {"size": "standard", "updates": 40}),
+    "Training update, standard": ("train", {"size": "standard", "updates": 100}),
     "CEM call": ("cem", {"size": "cartpole"}),
 }
 SCALING = {"act": 30, "finite": 1000, "load": 1_000_000}

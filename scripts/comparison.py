@@ -20,7 +20,6 @@ from study import publish
 from vaml.plots import interval, panels
 
 SAC = Path(__file__).with_name("sac.py")
-SAC_UPDATES = 2  # For each real step, which is about what `vaml train` makes.
 
 
 class Run(NamedTuple):
@@ -30,10 +29,12 @@ class Run(NamedTuple):
     method: str
     seed: int
 
-    def command(self, steps: int, episodes: int) -> list[str]:
+    def command(self, config: DictConfig) -> list[str]:
+        steps, episodes = config.steps, config.episodes
         task = [f"env.id={self.env}", f"env.distractors={self.distractors}", f"steps={steps}"]
         if self.method == "sac":
-            program = [str(SAC), f"width={self.width}", f"gradient_steps={SAC_UPDATES}"]
+            updates = config.sac_updates.get(self.env, 1)
+            program = [str(SAC), f"width={self.width}", f"gradient_steps={updates}"]
             scoring = [f"episodes={episodes}", f"every={steps}"]
         else:
             program = ["-m", "vaml", "train", f"loss={self.method}", f"model.width={self.width}"]
@@ -46,7 +47,7 @@ def final_return(run: Run, config: DictConfig) -> float:
     out = Path(config.out, f"{config.steps}-steps-{config.episodes}-episodes", *map(str, run))
     metrics = out / "metrics.json"
     if not (metrics.exists() and json.loads(metrics.read_bytes())["finished"]):
-        subprocess.run([*run.command(config.steps, config.episodes), f"out='{out}'"], check=True)
+        subprocess.run([*run.command(config), f"out='{out}'"], check=True)
     return json.loads(metrics.read_bytes())["return"]
 
 

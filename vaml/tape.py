@@ -152,7 +152,8 @@ def _kernel(op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> Kernel:
                 kernel = partial(function, *args, **kwargs, **{keyword: out})
                 kernel()
                 return kernel
-    return lambda: torch._foreach_copy_(outputs, _tensors(op._op(*args, **kwargs)))
+    compute = partial(op._op, *args, **kwargs)
+    return lambda: list(map(Tensor.copy_, outputs, _tensors(compute())))
 
 
 @cache
