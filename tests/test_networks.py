@@ -8,7 +8,7 @@ from vaml.training.optimiser import sparse_adam
 
 
 @pytest.mark.parametrize("members", [(), (3,)])
-@pytest.mark.parametrize(("rows", "outputs"), [(5, 120), (400, 120), (400, 6)])
+@pytest.mark.parametrize(("rows", "outputs"), [(5, 120), (400, 120), (600, 6)])
 def test_layers_of_every_shape_match_plain_torch(members, rows, outputs):
     shapes = [(rows, 100), (*members, 100, outputs), (*members, 1, outputs)]
     inputs, weight, bias = arguments = [(torch.randn(s) / 4).requires_grad_() for s in shapes]

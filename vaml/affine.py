@@ -14,7 +14,7 @@ _HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-# The default BLAS is slow at a result with few columns, so an ensemble's outputs are transposed.
+# The default BLAS is slow at a result with few columns, so those are computed transposed.
 _NARROW, _MANY_INPUTS = 16, 50_000
 
 
@@ -45,8 +45,7 @@ def _is_large(inputs: Tensor, weight: Tensor) -> bool:
 
 
 def _is_narrow(inputs: Tensor, weight: Tensor) -> bool:
-    narrow = weight.ndim == 3 and weight.shape[-1] < _NARROW
-    return narrow and inputs.numel() >= _MANY_INPUTS and _is_plain(inputs)
+    return 1 < weight.shape[-1] < _NARROW and inputs.numel() >= _MANY_INPUTS and _is_plain(inputs)
 
 
 def _is_plain(inputs: Tensor) -> bool:
