@@ -128,3 +128,12 @@ def test_a_copied_environment_is_independent():
     twin = copy.deepcopy(env)
     ahead = [twin.step(action)[1] for _ in range(20)]
     assert ahead == [env.step(action)[1] for _ in range(20)] and len(set(ahead)) == 20
+
+
+def test_an_environment_can_enter_and_leave_inference_mode():
+    world = noisy_world()
+    env = ModelEnv(world, branch=False)
+    with torch.inference_mode():
+        inside = play(env)
+    assert np.array_equal(inside, play(env))
+    assert np.array_equal(inside, play(ModelEnv(world, branch=False)))
