@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from toys import QUICK
 
 import vaml
 import vaml.training
+from vaml import plots
 
 REACH = f"train env.id=Reach-v0 {QUICK}"
 
@@ -327,3 +329,19 @@ def test_a_loss_waits_for_repeated_draws_until_the_data_is_complete(vaml_command
     with pytest.raises(SystemExit, match="comes up 8 times"):
         vaml_command("train env.id=Blackjack-v1 loss=box steps=30 out=run", QUICK)
     assert metrics("run")["env_steps"] == 20
+
+
+def test_a_report_has_room_for_many_long_labels(tmp_path):
+    groups = {f"seed={i} " + "some.option=value " * 12: [[(1, 0), (2, i)]] for i in range(15)}
+    figure = plots.learning_curves(groups)
+    plots.save_figure(figure, tmp_path / "report.png")
+    curves, legend = figure.axes[0].get_window_extent(), figure.legends[0].get_window_extent()
+    assert curves.height > 2 * figure.dpi and not curves.overlaps(legend)
+
+
+def test_a_model_free_baseline_does_not_lengthen_a_reports_labels(vaml_command):
+    vaml_command(REACH, "steps=10 out=runs/ours")
+    shutil.copytree("runs/ours", "runs/sac")
+    Path("runs/sac/config.yaml").write_text("{env: {id: Reach-v0}, steps: 10, loss: [sac]}")
+    vaml_command("report runs=runs")
+    assert pd.read_csv("runs/report.csv").run.tolist() == ["loss=vaml", "loss=sac"]

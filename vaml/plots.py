@@ -1,5 +1,6 @@
 """Figures of runs. They use no global pyplot state, and need no display."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,12 +48,15 @@ def learning_curves(groups: Mapping[str, Sequence[Curve]]) -> Figure:
         shared = steps.clip(max(x[0] for x, _ in points), min(x[-1] for x, _ in points))
         returns = np.array([np.interp(shared, x, y) for x, y in points])
         mean, margin = returns.mean(0), interval(returns)
-        (line,) = axis.plot(shared, mean, marker=".", label=label.replace("$", r"\$"))
+        name = textwrap.fill(label, 80).replace("$", r"\$")
+        (line,) = axis.plot(shared, mean, marker=".", label=name)
         axis.fill_between(
             shared, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0
         )
     axis.set(xlabel="real steps", ylabel="return")
-    axis.legend(frameon=False)
+    legend = figure.legend(loc="outside lower center", frameon=False, fontsize="small")
+    lines = sum(1 + text.get_text().count("\n") for text in legend.get_texts())
+    figure.set_figheight(figure.get_figheight() + 0.17 * lines)
     return figure
 
 

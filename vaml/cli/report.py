@@ -67,11 +67,12 @@ def _labels(configs: list[Config]) -> list[str]:
         group, _, option = key.rpartition(".")
         for flat in flats:
             choice = None if option == "name" else flat.get(f"{group}.name")
-            values[key, choice].add(str(flat.get(key)))
+            if key in flat or "model.name" in flat:  # A model-free baseline lacks most options.
+                values[key, choice].add(str(flat.get(key)))
     differing = {key for (key, _), seen in values.items() if len(seen) > 1}
     differing -= {key for key in differing if key.startswith("loss.") and key.endswith(".name")}
     shown = sorted(key for key in differing if not key.startswith(_SAME_EXPERIMENT)) or ["loss"]
-    given = [{key: flat[key] for key in shown if flat.get(key) is not None} for flat in flats]
+    given = [{key: flat[key] for key in shown if flat.get(key) not in (None, {})} for flat in flats]
     return [
         " ".join(f"{key.removesuffix('.name')}={value}" for key, value in options.items())
         or "defaults"
