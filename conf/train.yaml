@@ -2,6 +2,7 @@ defaults:
   - hydra_defaults
   - _self_
   - env: default
+  - encoder: auto
   - model: auto
   - loss: vaml
   - features: planner
@@ -23,14 +24,16 @@ plugins: []  # Modules that register models, losses, features or planners.
 
 heads:
   width: 64
-  sparsity: 0.3
+  sparsity: 4.0
 
 loop:
   round_steps: 200
-  updates: 500
+  updates: 500  # The fewest in a round.
+  ratio: 1.0  # Updates for each real step.
   rounds: 20  # Offline only.
   batch_size: 128
-  learning_rate: 0.003
+  learning_rate: 0.002  # The world's.
+  compile: null  # Use torch.compile: by default, in long runs.
 
 evaluation:
   episodes: 100

@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import vaml
 
 FIXTURES = Path(__file__).parent / "fixtures"
+ANSWERS = json.loads((FIXTURES / "runs/answers.json").read_text())  # As format 1 gave them.
 
 
 def test_a_saved_world_loads():
@@ -38,3 +40,29 @@ def test_a_stored_run_resumes(vaml_command):
     ]
     stored = vaml.read_episodes(FIXTURES / "agent/data.npz")
     assert (vaml.read_episodes("run/data.npz").rewards[:40] == stored.rewards).all()
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_every_planner_answers_as_before_and_saves_again(name, tmp_path):
+    vaml.load_agent(FIXTURES / "runs" / name).save(tmp_path)
+    observations, actions, predicted, values = map(np.array, ANSWERS[name].values())
+    taken = vaml.read_episodes(FIXTURES / "runs" / name.replace("offline", "discrete") / "data.npz")
+    for agent in map(vaml.load_agent, [FIXTURES / "runs" / name, tmp_path]):
+        states = agent.world.states.encode(observations)
+        found = np.array([agent.act(observation) for observation in observations])
+        assert found == pytest.approx(actions, abs=1e-3)
+        assert agent.world.predict(observations, taken.actions[::6]) == pytest.approx(
+            predicted, abs=1e-4
+        )
+        assert agent.planner.value(states).view(-1).tolist() == pytest.approx(values, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_every_planner_resumes(name, vaml_command):
+    shutil.copytree(FIXTURES / "runs", ".", dirs_exist_ok=True)
+    vaml_command(
+        f"train out={name} resume=true", "loop.rounds=3" if name == "offline" else "steps=50"
+    )
+    found = json.loads(Path(name, "metrics.json").read_text())
+    assert found["rounds"] == 3 if name == "offline" else found["env_steps"] == 50
+    assert vaml.load_agent(name).planner.trained

@@ -28,7 +28,9 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor, silu: bool = False) -> 
         return affine(inputs.flatten(0, -2), weight, bias, silu).unflatten(0, inputs.shape[:-1])
     if weight.ndim == 3:
         inputs = inputs.expand(weight.shape[0], -1, -1)
-    if _is_large(inputs, weight):
+    if torch.compiler.is_compiling():  # Or exporting. Neither can follow a branch on batch size.
+        outputs = inputs @ weight + bias
+    elif _is_large(inputs, weight):
         if not torch.is_grad_enabled():
             return _onednn(inputs, weight, bias, "swish" if silu else "none")
         outputs = _Affine.apply(inputs, weight, bias, _onednn)

@@ -1,5 +1,7 @@
 """How good a world is on episodes that it was not trained on."""
 
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -9,7 +11,7 @@ from vaml.data import Transitions
 from vaml.distributions import draw, typical
 from vaml.features import Features, expect
 from vaml.models import World
-from vaml.networks import spread
+from vaml.scales import spread
 
 TOLERANCE = 0.25
 """Simulated rewards count as accurate while their error is below this share of their spread."""
@@ -31,15 +33,18 @@ def diagnose(world: World, data: Transitions, value: Features | None = None) -> 
     - `log_likelihood`: the mean of log p(x' | x, a) under the ensemble's mixture;
     - `value_error`: the root mean squared error of E[V(x')], the environment's noise included;
     - `coverage`, `value_coverage`: how often x' and V(x') fall in the model's central 80%.
+
+    With a latent encoder x' is the latent state, while `fit` goes through the decoder.
     """
     generator = torch.Generator(world.device).manual_seed(0)
     data = data.to(world.device)
-    errors = rollout_errors(world, data)
+    errors = list(rollout_errors(world, data))
     rows = _spaced(torch.arange(data.rows), _ROWS)
-    batch = data.take(rows)
+    observed = data.take(rows)
+    batch = world.encoder.transitions(observed)
     outcome = world.outcome(batch.states, batch.actions, batch.next_states)
     scalars = {"reward_error": _rms(outcome.mean_reward - batch.rewards)}
-    batch = batch.take(~batch.terminated)
+    observed, batch = observed.take(~batch.terminated), batch.take(~batch.terminated)
     if not batch.rows:
         return Diagnosis({name: float(x) for name, x in scalars.items()}, [], errors)
 
@@ -59,12 +64,12 @@ def diagnose(world: World, data: Transitions, value: Features | None = None) -> 
         simulated = torch.stack([value(states).view_as(real) for states in draws])
         scalars["value_error"] = _rms(expected - real)
         scalars["value_coverage"] = _coverage(simulated, real, generator)
-    fit = _fit(world, batch, typical(law, over_members=True))
+    fit = _fit(world, observed, world.encoder.decode(typical(law, over_members=True)))
     return Diagnosis({name: float(x) for name, x in scalars.items()}, fit.tolist(), errors)
 
 
 @torch.no_grad()
-def rollout_errors(world: World, data: Transitions) -> list[float]:
+def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
     """The reward's error along simulations that replay real actions, as a share of its spread.
 
     A terminated episode pays zero from then on, so ending too early or too late is an error.
@@ -76,31 +81,31 @@ def rollout_errors(world: World, data: Transitions) -> list[float]:
     )
     ends, unit = data.ends, spread(data.rewards, fallback=0.0)
     unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
-    states = data.states[rows]
+    states = world.encoder(data.states[rows])
     alive, known, simulating = (torch.ones_like(rows, dtype=torch.bool) for _ in range(3))
-    errors: list[float] = []
-    while len(errors) < (world.time_limit or 1000) and alive.any():
+    for _ in range(world.time_limit or 1000):
+        if not alive.any():
+            return
         step = world.step(states, data.actions[rows], generator)
         error = step.rewards.where(simulating, 0.0) - data.rewards[rows].where(alive, 0.0)
         counted = known & (alive | simulating)
-        errors.append(float((_rms(error[counted]) / unit).nan_to_num(1e6)))
+        yield float((_rms(error[counted]) / unit).nan_to_num(1e6))
         known &= ~(alive & ends[rows] & ~data.terminated[rows])
         alive &= ~ends[rows]
         simulating &= ~step.terminated
         states, rows = step.next_states, rows + alive
-    return errors
 
 
 def measure_horizon(world: World, held_out: Transitions) -> int:
     """Set and return `world.horizon`: for how many steps rewards stay accurate, at least one."""
     errors = rollout_errors(world, held_out.to(world.device))
-    accurate = next((i for i, error in enumerate(errors) if error > TOLERANCE), len(errors))
+    accurate = len(list(takewhile(lambda error: error <= TOLERANCE, errors)))
     return int(world.horizon.fill_(max(accurate, 1)))
 
 
 def _fit(world: World, batch: Transitions, predicted: Tensor) -> Tensor:
     """R² of continuous coordinates over a constant change or value; accuracy of discrete ones."""
-    continuous = world.states.continuous
+    continuous = world.observations.continuous
     error, change = predicted - batch.next_states, batch.next_states - batch.states
     unexplained = error.square().mean(0) / spread(change).minimum(spread(batch.next_states)) ** 2
     right = (error[:, continuous:] == 0).float().mean(0)

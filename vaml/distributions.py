@@ -38,6 +38,22 @@ def draw(distribution: Distribution, noise: Tensor) -> Tensor:
     return coordinates.icdf(torch.special.ndtr(noise).clamp(1e-7, 1 - 1e-7))
 
 
+def discrete_log_prob(distribution: Distribution, states: Tensor) -> Tensor:
+    """The log-probability `[...]` of the discrete parts, through which no draw passes gradients."""
+    if isinstance(distribution, Product):
+        parts = zip(distribution.parts, distribution.split(states), strict=True)
+        return torch.stack([discrete_log_prob(*part) for part in parts]).sum(0)
+    if isinstance(distribution, Finite):
+        return distribution.log_prob(states)
+    return states.new_zeros(states.shape[:-1])
+
+
+def continuous_part(distribution: Distribution) -> Distribution | None:
+    """The law of the continuous coordinates, which come first, if there are any."""
+    first = distribution.parts[0] if isinstance(distribution, Product) else distribution
+    return None if isinstance(first, Finite) else first
+
+
 def typical(distribution: Distribution, over_members: bool = False) -> Tensor:
     """The mean of continuous coordinates and the mode of discrete ones, `[..., D]`.
 

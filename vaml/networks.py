@@ -1,5 +1,6 @@
 """The one multilayer perceptron behind every model, head, value and policy."""
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -9,30 +10,14 @@ from torch.nn import functional
 
 from vaml.affine import affine
 from vaml.errors import check_positive
+from vaml.scales import spread
 from vaml.spaces import Codec
 
 
-def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = None) -> Tensor:
-    """Standard deviations of `[N, D]`, or `fallback` where a column varies only by rounding."""
-    deviation = (values - values.mean(0)).square().mean(0).sqrt()
-    rounding = 1e-6 * (values if magnitude is None else magnitude).abs().mean(0)
-    return deviation.where(deviation > rounding, fallback)
-
-
-def shrink_inputs(weights: Tensor, amount: float | Tensor) -> None:
-    """A proximal group-lasso step, in place, on each input's weights `[..., inputs, width]`.
-
-    It is weaker below 32 inputs: there is little to weed out, and much to lose in an input that
-    rarely matters.
-    """
-    norms = weights.norm(dim=-1, keepdim=True).clamp_(min=1e-12)
-    strength = amount * min(1, weights.shape[-2] / 32)
-    weights.mul_((1 - norms.reciprocal_() * strength).relu_())
-
-
-def borrow(module: nn.Module, **others: object) -> None:
-    """Set attributes that do not become submodules: their owners train, move and save them."""
-    vars(module).update(others)
+def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:
+    """A proximal group-lasso step, in place: shorten each input's weights `[..., inputs, width]`."""
+    norms = weights.norm(dim=-1).clamp_(min=1e-12)
+    weights.mul_((1 - amounts / norms).relu_()[..., None])
 
 
 class Network(nn.Module):
@@ -42,8 +27,10 @@ class Network(nn.Module):
     `[B, D]` or `[members, B, D]` give `[members, B, outputs]`, in one batched product per layer.
     Without, or with one `member` chosen, inputs `[..., D]` give `[..., outputs]`.
 
-    The last layer starts at zero. `sparsity` is the strength of `shrink`. `bfloat16` applies to
-    the layers between the first and the last, so that states keep their precision.
+    The last layer starts at zero. `sparsity` is the strength of a group lasso on the first codec's
+    continuous inputs, each by its `suspicion`. `layer_norm` comes before each activation, and bounds the output
+    far from the data. `bfloat16` applies to the layers between the first and the last, so that
+    states keep their precision.
     """
 
     centre: Tensor
@@ -59,12 +46,14 @@ class Network(nn.Module):
         members: int | None = None,
         sparsity: float = 0.0,
         bfloat16: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         check_positive(width=width, depth=depth, members=1 if members is None else members)
         self.codecs, self.members = codecs, members
         self.reduced_precision = bfloat16
-        self.sparsity = sparsity
+        self.sparsity, self.layer_norm = sparsity, layer_norm
+        self.suspicion: Tensor | None = None
         continuous = sum(codec.continuous for codec in codecs)
         categories = [count for codec in codecs for count in codec.categories]
         self.register_buffer("centre", torch.zeros(continuous))
@@ -86,11 +75,30 @@ class Network(nn.Module):
             self.register_parameter(weight, uniform(width, width, width))
             self.register_parameter(bias, uniform(1, width, width))
 
-    def calibrate(self, *inputs: Tensor) -> None:
-        """Standardise continuous inputs as in this data, each `[N, D]`."""
+    @property
+    def untrained(self) -> bool:
+        return not (self.last.any() or self.last_bias.any())
+
+    @torch.no_grad()
+    def calibrate(self, *inputs: Tensor, keep: bool = True) -> None:
+        """Standardise continuous inputs as in this data, each `[N, D]`.
+
+        With `keep`, a trained network's first layer makes up for it, and no output changes.
+        """
         values = self._continuous(inputs)
-        self.centre.copy_(values.mean(0))
-        self.scale.copy_(spread(values))
+        centre, scale = values.mean(0), spread(values)
+        if keep and not self.untrained:
+            weights = self.first[..., : len(centre), :]
+            self.first_bias += ((centre - self.centre) / self.scale)[None] @ weights
+            weights *= (scale / self.scale)[:, None]
+        self.centre.copy_(centre)
+        self.scale.copy_(scale)
+
+    @torch.no_grad()
+    def rescale_outputs(self, factor: Tensor, offset: Tensor) -> None:
+        """Make the leading outputs y into factor·y + offset, each `[K]`."""
+        self.last[..., : len(factor)] *= factor
+        self.last_bias[..., : len(factor)].mul_(factor).add_(offset)
 
     def forward(self, *inputs: Tensor, member: int | None = None) -> Tensor:
         return self.output(self.hidden(*inputs, member=member), member)
@@ -102,22 +110,33 @@ class Network(nn.Module):
         if len(self.offsets):
             hidden = affine(values, first[..., : len(self.centre), :], bias)
             embedded = self._embed(inputs, first[..., len(self.centre) :, :])
-            hidden = functional.silu(hidden + embedded)
+            hidden = self._activate(hidden + embedded)
         else:
-            hidden = affine(values, first, bias, silu=True)
+            hidden = self._layer(values, first, bias)
         for names in self.middle:
             weight, bias = (_of(getattr(self, name), member) for name in names)
             if self.reduced_precision:
                 hidden, weight, bias = hidden.bfloat16(), weight.bfloat16(), bias.bfloat16()
-            hidden = affine(hidden, weight, bias, silu=True)
+            hidden = self._layer(hidden, weight, bias)
         return hidden.to(first.dtype) if self.reduced_precision else hidden
 
     def output(self, hidden: Tensor, member: int | None = None) -> Tensor:
         return affine(hidden, _of(self.last, member), _of(self.last_bias, member))
 
-    def shrink(self, rate: float | Tensor) -> None:
-        """Weed out those of the first codec's continuous inputs that the output does not need."""
-        shrink_inputs(self.first.data[..., : self.codecs[0].continuous, :], rate * self.sparsity)
+    def after_update(self, learning_rate: float) -> None:
+        if self.sparsity and self.suspicion is not None:
+            weights = self.first[..., : self.codecs[0].continuous, :]
+            shrink_inputs(weights, learning_rate * self.sparsity * self.suspicion)
+
+    def _layer(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if self.layer_norm:
+            return self._activate(affine(inputs, weight, bias))
+        return affine(inputs, weight, bias, silu=True)
+
+    def _activate(self, hidden: Tensor) -> Tensor:
+        if self.layer_norm:
+            hidden = functional.layer_norm(hidden, hidden.shape[-1:])
+        return functional.silu(hidden)
 
     def _continuous(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = [
@@ -134,6 +153,32 @@ class Network(nn.Module):
             shifts = torch.arange(len(table), device=index.device) * table.shape[1]
             index, table = index + shifts[:, None, None], table.flatten(0, 1)
         return functional.embedding(index, table).sum(-2)
+
+
+class Averaged(nn.Module):
+    """A network that learns, `online`, beside a frozen running `average` of its weights."""
+
+    def __init__(self, network: Network, rate: float) -> None:
+        super().__init__()
+        self.online, self.rate = network, rate
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.average.sparsity = 0.0
+        self._pairs = list(zip(self.average.parameters(), network.parameters(), strict=True))
+
+    def calibrate(self, *inputs: Tensor) -> None:
+        self.online.calibrate(*inputs)
+        self.average.calibrate(*inputs)
+
+    def after_update(self, learning_rate: float) -> None:
+        for average, weights in self._pairs:
+            average.lerp_(weights, self.rate)
+
+
+def indicators(rows: Tensor, codec: Codec) -> Tensor:
+    """Rows `[N, size]` with each discrete part one-hot."""
+    values, labels = rows.tensor_split([codec.continuous], -1)
+    parts = map(functional.one_hot, labels.long().unbind(-1), codec.categories)
+    return torch.cat([values, *parts], -1)
 
 
 def _of(parameter: Tensor, member: int | None) -> Tensor:

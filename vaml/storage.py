@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from vaml import registry
 from vaml.errors import VamlError
+from vaml.migrations import migrate
 from vaml.spaces import Codec, build_space, describe_space
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
 _CHECKSUM = "checksum"
 
@@ -78,12 +79,14 @@ def load(directory: str | Path, name: str, **given: Any) -> Any:
         tensors = safetensors.torch.load(Path(directory, WEIGHTS).read_bytes())
         if tensors.pop(_CHECKSUM) != _checksum(tensors):
             raise ValueError("the weights fail their checksum")
+        prefix = f"{name}."
+        state = {
+            key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)
+        }
+        migrate(config["format"], config["modules"][name], state)
         with torch.random.fork_rng(devices=[]):  # Constructors draw initial weights.
             module = _build(config["modules"][name], tensors, given)
-        prefix = f"{name}."
-        module.load_state_dict(
-            {key[len(prefix) :]: value for key, value in tensors.items() if key.startswith(prefix)}
-        )
+        module.load_state_dict(state)
     except VamlError:
         raise
     except (

@@ -1,5 +1,6 @@
 vaml:
-  name: value_aware
+  name: anchored
   reads: features
   weight: 1.0
+  anchor: 0.2
   samples: 2

@@ -1,6 +1,6 @@
 name: gaussian
-width: 64
+width: 128
 depth: 2
 members: 1
-sparsity: 0.3
+sparsity: 4.0
 bfloat16: false

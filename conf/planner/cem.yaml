@@ -1,6 +1,8 @@
-defaults: [fvi, _self_]
+defaults: [auto, _self_]
 
 name: cem
+base: fvi  # The planner whose policy and value it searches around.
+from_policy: true
 horizon: 5
 population: 64
 iterations: 3

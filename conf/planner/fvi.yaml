@@ -1,8 +1,12 @@
 name: fvi
-gamma: 0.98
-epsilon: 0.1
-width: 64
-sparsity: 0.3
-averaging: 0.1
-jitter: 0.03
-tremble: 0.5
+gamma: 0.99
+epsilon: 0.0
+width: 128
+sparsity: 4.0
+averaging: 0.05
+policy_averaging: 0.02
+rollout: 3  # Model steps in each backup.
+trace_decay: 0.9
+randomness: 0.25
+random_steps: null  # 75 A² for A action coordinates, and at most 5,000.
+learning_rate: 0.001

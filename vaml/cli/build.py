@@ -1,12 +1,11 @@
 """From a training config to a `Loop`."""
 
-import inspect
 from collections.abc import Mapping
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any
 
 import torch
-from torch import nn
 
 from vaml import registry
 from vaml.agent import Agent
@@ -17,11 +16,13 @@ from vaml.data import Transitions
 from vaml.envs import make_env
 from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError
-from vaml.features import FeatureMap, History
+from vaml.features import FeatureMap
 from vaml.losses import Term
 from vaml.models import World
+from vaml.models.encoders import is_wide
 from vaml.models.exponential import fits_table
 from vaml.planners import Planner
+from vaml.planners.mpc import PredictiveControl
 from vaml.spaces import Codec, action_codec
 from vaml.training import Loop
 
@@ -33,25 +34,26 @@ def build_loop(config: Config) -> Loop:
     torch.manual_seed(config["seed"])
     env_options = check_options(make_env, "env", config["env"]) if config["env"]["id"] else None
     make = partial(make_env, **env_options) if env_options else None
-    states, actions, time_limit, data = _task(config, make)
-    _resolve_auto(config, states, actions)
+    observations, actions, time_limit, data = _task(config, make)
+    _resolve_auto(config, observations, actions, data)
+    encoder = _construct("encoder", config["encoder"], observations)
+    states = encoder.states
 
     features = _features(config["features"], states)
     inputs = _features({"name": config["model"].get("inputs")}, states)
     linear = {"inputs": inputs} if inputs else {}
     model = _construct("model", config["model"] | linear, states, actions)
-    reward = user_function(config, "reward")
-    world = World(model, reward, time_limit, **check_options(World, "heads", config["heads"]))
-    basis = {"features": features} if _takes_features(config["planner"]) else {}
-    planner = _construct("planner", config["planner"] | basis, states, actions)
+    heads = check_options(World, "heads", config["heads"])
+    world = World(model, user_function(config, "reward"), time_limit, encoder=encoder, **heads)
+    planner = _planner(config["planner"], states, actions, features)
 
     critic = user_function(config, "critic")
-    if critic is not None and features is not None and not basis:
+    if critic is not None and encoder.latent:
+        raise VamlError("A critic reads observations, so it needs encoder=none.")
+    features = None if _takes_features(config["planner"]) else features
+    if critic is not None and features is not None:
         raise VamlError("features= and critic= would both drive the loss. Give only one.")
-    terms = {
-        name: _term(name, options, planner, features, critic)
-        for name, options in config["loss"].items()
-    }
+    terms = {name: _term(name, term, features, critic) for name, term in config["loss"].items()}
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
     return Loop(agent, terms, make, config["steps"], data, config["seed"], **loop_options)
@@ -77,34 +79,64 @@ def _task(config: Config, make: Any) -> tuple[Codec, Codec, int | None, Transiti
     return states, actions, time_limit, episodes.transitions(states, actions) if episodes else None
 
 
-def _resolve_auto(config: Config, states: Codec, actions: Codec) -> None:
+def _resolve_auto(
+    config: Config, observations: Codec, actions: Codec, data: Transitions | None
+) -> None:
+    if config["encoder"]["name"] == "auto":
+        reads_observations = config["reward"] or config["critic"]
+        is_latent = is_wide(observations, data) and not reads_observations
+        config["encoder"]["name"] = "mlp" if is_latent else "none"
+    finite = observations.finite and config["encoder"]["name"] == "none"
     if config["model"]["name"] == "auto":
-        config["model"]["name"] = "exponential" if states.finite else "gaussian"
-    if config["planner"]["name"] == "auto":
-        config["planner"] = _auto_planner(config["planner"], fits_table(states, actions))
-    if _takes_features(config["planner"]) and config["features"]["name"] == "planner":
-        config["features"] = {"name": "aggregation" if states.finite else "rbf"}
+        config["model"]["name"] = "exponential" if finite else "gaussian"
+    planner = config["planner"]
+    choice = "base" if "base" in planner else "name"
+    if planner[choice] == "auto":
+        planner[choice] = "tabular" if finite and fits_table(observations, actions) else "fvi"
+        _drop_foreign_options(planner, planner[choice])
+    elif choice == "base":
+        _drop_foreign_options(planner, planner[choice])
+    if _takes_features(planner) and config["features"]["name"] == "planner":
+        config["features"] = {"name": "aggregation" if finite else "rbf"}
 
 
-def _auto_planner(options: Config, tabular: bool) -> Config:
+def _drop_foreign_options(options: Config, chosen: str) -> None:
     """`options` hold the defaults of `fvi`, and whatever the user changed or added."""
-    chosen = options | {"name": "tabular" if tabular else "fvi"}
     own = _parameters("planner", chosen)
-    for name, parameter in _parameters("planner", {"name": "fvi"}).items():
-        if name not in own and chosen.pop(name, parameter.default) != parameter.default:
+    if options["gamma"] is None:
+        options["gamma"] = own.get("gamma", _parameters("planner", "fvi")["gamma"]).default
+    for name, parameter in _parameters("planner", "fvi").items():
+        if name not in own and options.pop(name, parameter.default) != parameter.default:
             raise VamlError(
-                f"This task is small enough for the tabular planner, which has no {name}. "
-                f"Leave planner.{name} out, or add planner=fvi."
+                f"The planner here is {chosen}, which has no {name}. Leave planner.{name} out, "
+                f"or add {'planner.base' if 'base' in options else 'planner'}=fvi."
             )
-    return chosen | {"gamma": own["gamma"].default} if chosen["gamma"] is None else chosen
+
+
+def _planner(
+    options: Config, states: Codec, actions: Codec, features: FeatureMap | None
+) -> Planner:
+    """A planner, or a search around the `base` planner that takes the options it does not know."""
+    if "base" not in options:
+        basis = {"features": features} if _takes_features(options) else {}
+        return _construct("planner", options | basis, states, actions)
+    known = {
+        "name",
+        *_parameters("planner", options["name"]),
+        *signature(PredictiveControl).parameters,
+    }
+    own = {name: value for name, value in options.items() if name in known and name != "base"}
+    rest = {name: value for name, value in options.items() if name not in known}
+    base = _planner(rest | {"name": options["base"]}, states, actions, features)
+    return _construct("planner", own, base)
 
 
 def _takes_features(planner: Config) -> bool:
-    return "features" in _parameters("planner", planner)
+    return "features" in _parameters("planner", planner.get("base", planner["name"]))
 
 
-def _parameters(kind: str, options: Config) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(registry.lookup(kind, options["name"])).parameters
+def _parameters(kind: str, name: str) -> Mapping[str, Parameter]:
+    return signature(registry.lookup(kind, name)).parameters
 
 
 def _construct(kind: str, options: Config, *arguments: Any) -> Any:
@@ -126,25 +158,16 @@ def _features(options: Config, states: Codec) -> FeatureMap | None:
     return _construct("features", options, states)
 
 
-def _term(
-    name: str, options: Config, planner: Planner, features: FeatureMap | None, critic: Any
-) -> Term:
-    """A term, whose `reads` picks what the loss gets as its features."""
+def _term(name: str, options: Config, features: FeatureMap | None, critic: Any) -> Term:
+    """A term that reads the user's critic, or the chosen features, or else the planner."""
     options = dict(options)
     if "name" not in options:
         raise VamlError(f"loss.{name} is not among the chosen losses. Use loss=[vaml,{name}].")
-    loss, reads = registry.lookup("loss", options.pop("name")), options.pop("reads", "features")
-    value = planner.value if critic is None else critic
-    if reads == "features":
-        source = next((x for x in (critic, features) if x is not None), planner.features)
-    elif reads == "value":
-        source = value
-    elif reads == "values":
-        length = options.pop("length")
-        source = History(value, length) if isinstance(value, nn.Module) else value
-    else:
-        raise VamlError(f"loss.{name}.reads must be features, value or values, not {reads!r}.")
+    loss = registry.lookup("loss", options.pop("name"))
+    if options.get("reads") == "values":
+        options = {"length": 4} | options | {"reads": "value"}
+    fixed = features if options.get("reads", "features") == "features" else None
     check_options(Term, f"loss.{name}", options)
-    own = inspect.signature(Term).parameters
+    own = signature(Term).parameters
     check_options(loss, f"loss.{name}", {k: v for k, v in options.items() if k not in own})
-    return Term(loss, source, **options)
+    return Term(loss, fixed if critic is None else critic, **options)

@@ -29,15 +29,15 @@ def run(config: Config) -> None:
         env_options = stored_env(folder, config["env"]["id"]) | changes
         make = partial(make_env, **check_options(make_env, "env", env_options))
         with make() as env:
-            if env.observation_space.shape != world.states.space.shape:
+            if env.observation_space.shape != world.observations.space.shape:
                 raise VamlError(
-                    f"The agent sees {world.states.space}, not {env.observation_space}."
+                    f"The agent sees {world.observations.space}, not {env.observation_space}."
                 )
         options = {key: config[key] for key in ("episodes", "seed")}
         episodes = run_episodes(make, agent, **check_options(run_episodes, "", options))
         returns = episodes.returns()
         scores = {"return": returns.mean(), "return_interval": float(plots.interval(returns))}
-    held_out = episodes.transitions(world.states, world.actions)
+    held_out = episodes.transitions(world.observations, world.actions)
     diagnosis = diagnose(world, held_out, agent.planner.value)
     scores |= diagnosis.scalars | {"horizon": int(world.horizon)}
     for name, score in scores.items():

@@ -9,7 +9,7 @@ from vaml.cli.runs import CONFIG, stored_env
 from vaml.errors import VamlError
 
 # What `resume=true` takes from the command line. The rest must stay as the run began.
-_MAY_CHANGE = ("steps", "loop.rounds", "data", "threads", "trainer.", "evaluation.")
+_MAY_CHANGE = ("steps", "loop.rounds", "loop.compile", "data", "threads", "trainer.", "evaluation.")
 _NAMES_CODE = ("plugins", "reward", "critic")
 
 
@@ -17,7 +17,11 @@ def resumed_config(stored: Config, current: Config, out: Path) -> Config:
     """The stored config, with what the command line may change or must repeat."""
     if not stored.keys() >= {"env", "model", "loss", "planner", "loop"}:
         raise VamlError(f"{out / CONFIG} is not the config of a training run. Check out=.")
+    from vaml.migrations import migrate_run  # Imports torch, which a new run leaves for later.
+
+    migrate_run(stored)
     stored = current | stored
+    stored["loop"] = current["loop"] | stored["loop"]
     given = [word.lstrip("+~").split("=")[0] for word in HydraConfig.get().overrides.task]
     before = flatten(stored)
     for key, value in flatten(current).items():

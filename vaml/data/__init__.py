@@ -1,8 +1,9 @@
 """Experience: logged episodes in NumPy, their readers, and encoded batches."""
 
-from vaml.data.batches import Outcomes, Windows
+from vaml.data.batches import Outcomes
 from vaml.data.episodes import Episodes
 from vaml.data.reading import read_episodes
+from vaml.data.replay import Replay
 from vaml.data.replay_buffers import from_replay_buffer
 from vaml.data.spreadsheets import write_csv
 from vaml.data.transitions import Transitions
@@ -10,8 +11,8 @@ from vaml.data.transitions import Transitions
 __all__ = [
     "Episodes",
     "Outcomes",
+    "Replay",
     "Transitions",
-    "Windows",
     "from_replay_buffer",
     "read_episodes",
     "write_csv",

@@ -1,4 +1,4 @@
-"""Batches for the losses that need more than one step and one next state."""
+"""Batches for the losses that need more than one next state."""
 
 from typing import NamedTuple
 
@@ -9,23 +9,6 @@ from vaml.data.transitions import Transitions
 from vaml.distributions import Finite
 from vaml.errors import VamlError
 from vaml.spaces import Codec
-
-
-class Windows(NamedTuple):
-    """H consecutive steps from each of B states."""
-
-    states: Tensor  # [B, D]
-    actions: Tensor  # [H, B, A]
-    next_states: Tensor  # [H, B, D]
-    valid: Tensor  # [H, B]: still the first step's episode, and not terminal
-
-    @staticmethod
-    def at(data: Transitions, rows: Tensor, horizon: int) -> "Windows":
-        steps = rows + torch.arange(horizon, device=rows.device)[:, None]
-        window = data.take(steps.clamp(max=data.rows - 1))
-        ends = (window.terminated | window.truncated).long()
-        valid = (ends.cumsum(0) == ends) & ~window.terminated & (steps < data.rows)
-        return Windows(window.states[0], window.actions, window.next_states, valid)
 
 
 class Outcomes(NamedTuple):

@@ -1,10 +1,12 @@
 """Making real environments."""
 
+import os
 from typing import Any
 
 import gymnasium
 
 from vaml.envs.distractors import Distractors
+from vaml.envs.repeat import Repeat
 from vaml.errors import VamlError, check_positive, install_hint
 
 DEFAULT_TIME_LIMIT = 1000
@@ -17,20 +19,31 @@ def make_env(
     mix: bool = False,
     noise: float = 0.0,
     time_limit: int | None = None,
+    repeat: int = 1,
 ) -> gymnasium.Env:
-    """`gymnasium.make`, with optional distractors. Without any time limit, episodes get 1,000."""
-    if time_limit is not None:
-        check_positive(time_limit=time_limit)
+    """`gymnasium.make`, with optional distractors, and each action held for `repeat` steps.
+
+    `time_limit` counts the environment's own steps. Without any limit, episodes get 1,000.
+    """
+    check_positive(repeat=repeat, time_limit=1 if time_limit is None else time_limit)
+    if (is_control := "dm_control/" in id) and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "disable")  # Else it looks for a screen on import.
     try:
         options = {"max_episode_steps": time_limit, "disable_env_checker": True, **(kwargs or {})}
         env = gymnasium.make(id, **options)
     except (gymnasium.error.Error, ImportError, TypeError) as error:
-        hint = f" {install_hint('mujoco')}" if "mujoco" in str(error).lower() else ""
+        named = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
+        hint = "".join(f" {install_hint(extra)}" for extra in ["control"] * is_control or named[:1])
         raise VamlError(f"Cannot make the environment {id}: {error}{hint}") from error
     if time_limit_of(env) is None:
         env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+    env = Repeat(env, repeat) if repeat > 1 else env
     return Distractors(env, distractors, mix, noise) if distractors or mix else env
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:
-    return env.spec.max_episode_steps if env.spec else None
+    """The most decisions in an episode."""
+    limit = env.spec.max_episode_steps if env.spec else None
+    while limit and isinstance(env, gymnasium.Wrapper):
+        limit, env = -(-limit // env.times) if isinstance(env, Repeat) else limit, env.env
+    return limit

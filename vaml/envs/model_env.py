@@ -1,7 +1,6 @@
 """A learned world as a Gymnasium environment."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -14,8 +13,7 @@ from torch import Tensor
 from vaml.errors import VamlError, check_positive
 from vaml.features import Features
 from vaml.models import World
-from vaml.models.world import CHUNK, Step
-from vaml.tape import Tape
+from vaml.models.world import CHUNK
 
 
 class ModelVectorEnv(VectorEnv):
@@ -59,17 +57,13 @@ class ModelVectorEnv(VectorEnv):
         self.time_limit = horizon if self.branches else world.time_limit
         self.world, self.num_envs, self.penalty, self.value = world, num_envs, penalty, value
         self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
-        self.single_observation_space = world.states.copy_space()
+        self.single_observation_space = world.observations.copy_space()
         self.single_action_space = world.actions.copy_space()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._bounds = world.actions.bounds().to(world.device)
         self._generator = torch.Generator(world.device)
-        self._states = world.starts.new_zeros(num_envs, world.states.size)
-        self._actions = world.starts.new_zeros(num_envs, world.actions.size)
-        # A batch is dealt out to the members. A single row needs only one of them.
-        members = range(world.model.members) if num_envs == 1 else [None]
-        self._tapes = {member: Tape(partial(self._simulate, member), world) for member in members}
+        self._states = torch.zeros(num_envs, world.states.size, device=world.device)
         self._ages = np.zeros(num_envs, int)
         self._ended = np.zeros(num_envs, bool)
         self._started = False
@@ -81,7 +75,7 @@ class ModelVectorEnv(VectorEnv):
         self._generator.manual_seed(int(self.np_random.integers(2**63)))
         self._restart((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         self._started = True
-        return self.world.states.decode(self._states), {}
+        return self._observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         world, mode = self.world, self.metadata["autoreset_mode"]
@@ -90,12 +84,12 @@ class ModelVectorEnv(VectorEnv):
         taken = world.actions.encode(actions)
         if len(taken) != self.num_envs:
             raise VamlError(f"Got {len(taken)} actions for {self.num_envs} environments.")
-        self._actions.copy_(taken)
-        step = self._tapes[world.pick(self._generator) if self.num_envs == 1 else None]()
-        paid = step.rewards - self._penalties() if self.penalty else step.rewards
+        taken = taken.to(world.device).clamp(*self._bounds)
+        step = world.step(self._states, taken, self._generator)
+        paid = step.rewards - self._penalties(taken) if self.penalty else step.rewards
         rewards = paid.numpy(force=True).astype(float)
         terminated = step.terminated.numpy(force=True).copy()
-        self._states.copy_(step.next_states)
+        self._states = step.next_states
         self._ages += 1
         truncated = self._ages >= (self.time_limit or np.inf)
 
@@ -105,27 +99,29 @@ class ModelVectorEnv(VectorEnv):
         self._ended = terminated | truncated
         info: dict[str, Any] = {}
         if mode is AutoresetMode.SAME_STEP and self._ended.any():
-            last, ended = world.states.decode(self._states), self._ended.copy()
+            last, ended = self._observe(), self._ended.copy()
             final = np.full(self.num_envs, None)
             for row in np.flatnonzero(ended).tolist():
-                final[row] = world.states.element(last, row)
+                final[row] = world.observations.element(last, row)
             info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
             self._restart(ended)
-        return world.states.decode(self._states), rewards, terminated, truncated, info
+        return self._observe(), rewards, terminated, truncated, info
 
-    def _simulate(self, member: int | None) -> Step:
-        actions = self._actions.clamp_(*self._bounds)
-        return self.world.step(self._states, actions, self._generator, member)
+    @torch.no_grad()
+    def _observe(self) -> Any:
+        return self.world.observations.decode(self.world.encoder.decode(self._states))
 
+    @torch.no_grad()
     def _restart(self, mask: np.ndarray) -> None:
-        pool = self.world.visits if self.branches else self.world.starts
+        pool = self.world.origins.visits if self.branches else self.world.origins.starts
         rows = np.flatnonzero(mask)
-        self._states[rows] = pool[self.np_random.integers(len(pool), size=len(rows))]
+        chosen = pool[self.np_random.integers(len(pool), size=len(rows))]
+        self._states[rows] = self.world.encoder(chosen)
         self._ages[rows], self._ended[rows] = 0, False
 
-    def _penalties(self) -> Tensor:
+    def _penalties(self, actions: Tensor) -> Tensor:
         assert self.value is not None
-        chunks = zip(self._states.split(CHUNK), self._actions.split(CHUNK), strict=True)
+        chunks = zip(self._states.split(CHUNK), actions.split(CHUNK), strict=True)
         return self.penalty * torch.cat([self.world.disagreement(*c, self.value) for c in chunks])
 
 
@@ -150,11 +146,11 @@ class ModelEnv(gymnasium.Env):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._batch.np_random = self.np_random
-        return self.world.states.element(self._batch.reset()[0], 0), {}
+        return self.world.observations.element(self._batch.reset()[0], 0), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         batch, rewards, terminated, truncated, _ = self._batch.step(
             self.world.actions.stack([action])
         )
-        observation = self.world.states.element(batch, 0)
+        observation = self.world.observations.element(batch, 0)
         return observation, rewards.item(), terminated.item(), truncated.item(), {}

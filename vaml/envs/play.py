@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -14,72 +13,87 @@ from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError, check_positive
 from vaml.spaces import Codec
 
-_SIDE_BY_SIDE = 25
 
-Row = tuple[Any, Any, float, Any, bool, bool]
-"""Observation, action, reward, next observation, terminated, truncated."""
+class Row(NamedTuple):
+    """One real step, in the environment's own terms."""
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
 
 
 def take_step(env: gymnasium.Env, observation: Any, action: Any) -> Row:
-    """Step, and check the reward. The observation is copied, since environments reuse arrays."""
-    following, reward, terminated, truncated, _ = env.step(action)
+    """Step, and check the reward. Arrays are copied, since environments change them in place."""
+    following, reward, terminated, truncated, _ = env.step(copy.copy(action))
     reward = np.asarray(reward, float).item()
     if not math.isfinite(reward):
         raise VamlError(f"The environment returned the reward {reward}. Fix its step method.")
-    return observation, action, reward, _checked(following), bool(terminated), bool(truncated)
+    return Row(observation, action, reward, _checked(following), bool(terminated), bool(truncated))
 
 
 def start_episode(env: gymnasium.Env, seed: int) -> Any:
     return _checked(env.reset(seed=seed)[0])
 
 
-def episodes_of(rows: list[Row], env: gymnasium.Env) -> Episodes:
-    states, actions = Codec(env.observation_space), Codec(env.action_space)
-    observations, taken, rewards, following, terminated, truncated = map(
-        list, zip(*rows, strict=True)
-    )
-    truncated[-1] |= not terminated[-1]
+def episodes_of(
+    rows: list[Row], observations: Codec, actions: Codec, time_limit: int | None = None
+) -> Episodes:
+    seen, taken, rewards, following, terminated, truncated = map(list, zip(*rows, strict=True))
     return Episodes(
-        states.stack(observations),
+        observations.stack(seen),
         actions.stack(taken),
         np.array(rewards),
-        states.stack(following),
+        observations.stack(following),
         np.array(terminated),
         np.array(truncated),
-        observation_space=env.observation_space,
-        action_space=env.action_space,
-        time_limit=time_limit_of(env),
+        observation_space=observations.space,
+        action_space=actions.space,
+        time_limit=time_limit,
     )
+
+
+def rows_of(episodes: Episodes, first: int = 0) -> Iterator[Row]:
+    """The inverse of `episodes_of`, from step `first` on."""
+    observations, actions = map(Codec, episodes.spaces())  # type: ignore[arg-type]
+    for row in range(first, len(episodes)):
+        yield Row(
+            observations.element(episodes.observations, row),
+            actions.element(episodes.actions, row),
+            float(episodes.rewards[row]),
+            observations.element(episodes.next_observations, row),
+            bool(episodes.terminated[row]),
+            bool(episodes.truncated[row]),
+        )
 
 
 def run_episodes(
-    make: Callable[[], gymnasium.Env], policy: Any, episodes: int, seed: int = 0
+    make: Callable[[], gymnasium.Env],
+    policy: Any,
+    episodes: int,
+    seed: int = 0,
+    enough_steps: int | None = None,
 ) -> Episodes:
     """Play whole episodes with an `Agent`, or a function from one observation to an action.
 
-    An agent plays several environments side by side, so that it acts on batches.
+    They take turns in one environment. None starts once `enough_steps` have been played.
     """
     check_positive(episodes=episodes)
-    seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
-    batched = hasattr(policy, "act_many")
-    width = min(episodes, _SIDE_BY_SIDE) if batched else 1
-    rows: list[Row] = []
-    with ExitStack() as stack:
-        envs = [stack.enter_context(make()) for _ in range(width)]
-        for first in range(0, episodes, width):
+    act, rows = getattr(policy, "act", policy), list[Row]()
+    with make() as env:
+        for start in np.random.SeedSequence(seed).generate_state(episodes).tolist():
             if hasattr(policy, "reset"):
                 policy.reset()
-            latest = list(map(start_episode, envs, seeds[first : first + width]))
-            played: list[list[Row]] = [[] for _ in latest]
-            running = list(range(len(latest)))
-            while running:
-                actions = policy.act_many(latest) if batched else [policy(latest[0])]
-                for place in running:
-                    played[place].append(take_step(envs[place], latest[place], actions[place]))
-                    latest[place] = played[place][-1][3]
-                running = [place for place in running if not any(played[place][-1][4:])]
-            rows += [row for episode in played for row in episode]
-        return episodes_of(rows, envs[0])
+            observation, ended = start_episode(env, start), False
+            while not ended:
+                rows.append(row := take_step(env, observation, act(observation)))
+                observation, ended = row.next_observation, row.terminated or row.truncated
+            if enough_steps and len(rows) >= enough_steps:
+                break
+        codecs = Codec(env.observation_space), Codec(env.action_space)
+        return episodes_of(rows, *codecs, time_limit_of(env))
 
 
 def _checked(observation: Any) -> Any:

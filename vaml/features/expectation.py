@@ -38,7 +38,7 @@ def expect(
     `[samples, ..., D]` instead, so that all the actions they compare meet the same luck.
     """
     exact = features.expectation(distribution) if hasattr(features, "expectation") else None
-    if exact is None and isinstance(distribution, Finite):
+    if exact is None and isinstance(distribution, Finite) and getattr(features, "tabulable", True):
         exact = distribution.probs @ evaluate(features, distribution.states).to(distribution.probs)
     if exact is not None:
         return Expectation(exact, exact.new_zeros(()).expand_as(exact))

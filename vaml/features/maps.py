@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from vaml.distributions import Finite, Piecewise, normal_of
 from vaml.errors import VamlError, check_positive
-from vaml.networks import spread
 from vaml.registry import register
+from vaml.scales import spread
 from vaml.spaces import Codec
 
 

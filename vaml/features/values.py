@@ -1,6 +1,7 @@
 """Value functions in the role of features."""
 
 import copy
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -8,29 +9,25 @@ from torch import Tensor, nn
 
 from vaml.errors import check_positive
 from vaml.features.expectation import Features, evaluate
-from vaml.networks import borrow
 
 
 class History(nn.Module):
-    """A value function beside its own past versions: `[..., D]` → `[..., length]`."""
-
-    current: nn.Module
+    """The last versions of a value function, `length` of them with the present one."""
 
     def __init__(self, value: nn.Module, length: int = 4) -> None:
         super().__init__()
         check_positive(length=length)
-        borrow(self, current=value)
         self.past = nn.ModuleList(copy.deepcopy(value) for _ in range(length - 1))
         self.requires_grad_(False)
 
-    def remember(self) -> None:
+    def remember(self, value: nn.Module) -> None:
         """Keep the value as it is now, and drop the oldest version."""
-        versions = [*self.past, self.current]
-        for older, newer in zip(self.past, versions[1:], strict=True):
+        for older, newer in pairwise([*self.past, value]):
             older.load_state_dict(newer.state_dict())
 
-    def forward(self, states: Tensor) -> Tensor:
-        return torch.cat([evaluate(value, states) for value in (*self.past, self.current)], -1)
+    def forward(self, value: Features, states: Tensor) -> Tensor:
+        """The past versions beside the present one: `[..., D]` → `[..., length]`."""
+        return torch.cat([evaluate(version, states) for version in (*self.past, value)], -1)
 
 
 class frozen:

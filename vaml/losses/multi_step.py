@@ -1,37 +1,50 @@
-"""The value-aware loss along the model's own rollouts."""
+"""The value-aware loss, on what follows several model steps later."""
 
 import torch
 from torch import Tensor
 
-from vaml.data import Windows
-from vaml.features import Features, evaluate, frozen
-from vaml.features.expectation import average, is_smooth, sample
-from vaml.losses.value_aware import check_samples
-from vaml.models import Transition
+from vaml.data import Transitions
+from vaml.distributions import draw
+from vaml.errors import check_positive
+from vaml.features import Features, evaluate
+from vaml.features.expectation import is_smooth
+from vaml.losses.value_aware import value_aware
+from vaml.models import Model
 from vaml.registry import register
 
 
 @register("loss", "multi_step")
-def multi_step(model: Transition, batch: Windows, features: Features, samples: int = 2) -> Tensor:
-    """The mean over h of |E φ(x_h) - φ(real x_h)|², x_h being h model steps along real actions.
+def multi_step(
+    model: Model, batch: Transitions, features: Features, horizon: int = 3, samples: int = 2
+) -> Tensor:
+    """The mean over h < `horizon` of |E_model φ_h(x') - φ_h(x')|², `[members, B]`.
 
-    Steps past an episode's end count as zero.
+    φ_h(x') is φ after h more model steps from x', so an error counts by what it leads to. Those
+    steps take the actions of random other rows. The actions that really followed had reacted to
+    the noise in x', and replaying them would teach the model to undo that reaction.
     """
-    check_samples(samples)
-    targets = evaluate(features, batch.next_states)
-    if targets.requires_grad:
-        features, targets = frozen(features), targets.detach()
-    states, scores, errors = batch.states.repeat(samples, 1), [], []
+    check_positive(horizon=horizon)
+    device = batch.states.device
+    actions = batch.actions[torch.randint(batch.rows, (horizon - 1, batch.rows), device=device)]
+    noise = torch.randn(horizon - 1, *batch.states.shape, device=device)
 
-    def by_sample(rows: Tensor) -> Tensor:
-        return rows.unflatten(1, (samples, -1)).transpose(0, 1)
+    def ahead(states: Tensor) -> Tensor:
+        """`[copies·B, D]` → `[copies·B, horizon·F]`; copies of a row meet the same luck."""
+        path, copies = [states], len(states) // batch.rows
+        for action, luck in zip(actions, noise, strict=True):
+            path.append(draw(model(path[-1], action.repeat(copies, 1), 0), luck.repeat(copies, 1)))
+        return evaluate(features, torch.stack(path, 1)).flatten(1)
 
-    for actions, target in zip(batch.actions, targets, strict=True):
-        law = model(states, actions.repeat(samples, 1).expand(*states.shape[:-1], -1))
-        states, log_prob = sample(law, (), is_smooth(features))
-        if log_prob is not None:
-            scores.append(by_sample(log_prob))
-        path_log_prob = torch.stack(scores).sum(0) if scores else None
-        estimate = average(by_sample(evaluate(features, states)), path_log_prob, target)
-        errors.append(estimate.squared_error(target))
-    return torch.stack(errors, 1).masked_fill(~batch.valid, 0.0).mean(1)
+    return value_aware(model, batch, _RowByRow(ahead, is_smooth(features)), samples) / horizon
+
+
+class _RowByRow:
+    """Features that differ from row to row, and so have no table over a finite space."""
+
+    tabulable = False
+
+    def __init__(self, features: Features, smooth: bool) -> None:
+        self.features, self.smooth = features, smooth
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return self.features(states)

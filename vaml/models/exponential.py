@@ -12,8 +12,9 @@ from vaml.distributions import Finite, Piecewise
 from vaml.errors import VamlError, check_positive
 from vaml.features import Aggregation, FeatureMap
 from vaml.models.base import FactoredModel, Model
-from vaml.networks import Network, spread
+from vaml.networks import Network
 from vaml.registry import register
+from vaml.scales import spread
 from vaml.spaces import Codec
 
 TABLE_LIMIT = 4_000_000
@@ -71,8 +72,13 @@ class LinearParameters(nn.Module):
         self.blocks = actions.count if actions.finite else 1 + actions.size
         self.weight = nn.Parameter(torch.zeros(members, features.size * self.blocks, outputs))
 
+    @property
+    def untrained(self) -> bool:
+        return not self.weight.any()
+
     def calibrate(self, states: Tensor, actions: Tensor) -> None:
-        self.features.calibrate(states)
+        if self.untrained:  # Later, moving the features would move what was learned.
+            self.features.calibrate(states)
 
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Tensor:
         weight = self.weight if member is None else self.weight[member]
@@ -107,10 +113,10 @@ class FiniteExponential(Model):
         inputs: FeatureMap | None = None,
         statistics: Aggregation | None = None,
         rank: int | None = None,
-        width: int = 64,
+        width: int = 128,
         depth: int = 2,
         members: int = 1,
-        sparsity: float = 0.3,
+        sparsity: float = 4.0,
         bfloat16: bool = False,
         gain: float | None = None,
     ) -> None:
@@ -163,10 +169,10 @@ class BasisDensity(FactoredModel):
         inputs: FeatureMap | None = None,
         basis: int = 16,
         bins: int = 64,
-        width: int = 64,
+        width: int = 128,
         depth: int = 2,
         members: int = 1,
-        sparsity: float = 0.3,
+        sparsity: float = 4.0,
         bfloat16: bool = False,
     ) -> None:
         super().__init__(states, actions, members)
@@ -187,8 +193,11 @@ class BasisDensity(FactoredModel):
         self.natural.calibrate(data.states, data.actions)
         changes = self.changes(data)
         margin = 0.25 * spread(changes, 1e-3, data.states[:, : self.states.continuous])
-        self.low.copy_(changes.amin(0) - margin)
-        self.width.copy_((changes.amax(0) + margin - self.low) / self.statistics.shape[1])
+        least, most, bins = changes.amin(0), changes.amax(0), self.statistics.shape[1]
+        # Once trained, a coordinate's bins move only if the data has outgrown them.
+        moves = (least < self.low) | (most > self.low + bins * self.width) | self.natural.untrained
+        self.low.copy_((least - margin).where(moves, self.low))
+        self.width.copy_(((most - least + 2 * margin) / bins).where(moves, self.width))
 
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
         natural, logits = self.natural(states, actions, member=member).split(self.sizes, -1)

@@ -7,8 +7,9 @@ from torch.distributions import Distribution
 from vaml.data import Transitions
 from vaml.distributions import gaussian
 from vaml.models.base import FactoredModel
-from vaml.networks import Network, spread
+from vaml.networks import Network
 from vaml.registry import register
+from vaml.scales import spread
 from vaml.spaces import Codec
 
 # Soft bounds on log(scale / spread of x' - x). An untrained model sits halfway, at 5%.
@@ -29,10 +30,10 @@ class Gaussian(FactoredModel):
         self,
         states: Codec,
         actions: Codec,
-        width: int = 64,
+        width: int = 128,
         depth: int = 2,
         members: int = 1,
-        sparsity: float = 0.3,
+        sparsity: float = 4.0,
         bfloat16: bool = False,
     ) -> None:
         super().__init__(states, actions, members)
@@ -44,11 +45,18 @@ class Gaussian(FactoredModel):
         self.register_buffer("shift", torch.zeros(states.continuous))
         self.register_buffer("unit", torch.ones(states.continuous))
 
+    @torch.no_grad()
     def calibrate(self, data: Transitions) -> None:
         self.network.calibrate(data.states, data.actions)
         changes = self.changes(data)
-        self.shift.copy_(changes.mean(0))
-        self.unit.copy_(spread(changes, 1e-3, data.states[:, : self.states.continuous]))
+        shift = changes.mean(0)
+        unit = spread(changes, 1e-3, data.states[:, : self.states.continuous])
+        if not self.network.untrained:  # Keep the mean and the usual scale as they are.
+            self.network.rescale_outputs(self.unit / unit, (self.shift - shift) / unit)
+            moved = (self.unit / unit).log() / (_LOG_SCALE_HIGH - _LOG_SCALE_LOW)
+            self.level.copy_((self.level.sigmoid() + moved).logit(1e-3))
+        self.shift.copy_(shift)
+        self.unit.copy_(unit)
 
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
         change, level, logits = self.network(states, actions, member=member).split(self.sizes, -1)

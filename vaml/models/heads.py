@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vaml.data import Transitions
-from vaml.networks import Network, spread
+from vaml.networks import Network
+from vaml.scales import Scale, upper_spread
 from vaml.spaces import Codec
 
 
@@ -29,39 +30,32 @@ class Heads(nn.Module):
     It does not read x', because a value-aware model's samples need not be realistic states.
     """
 
-    centre: Tensor
-    unit: Tensor
     terminates: Tensor
 
     def __init__(self, states: Codec, actions: Codec, width: int, sparsity: float) -> None:
         super().__init__()
         self.network = Network([states, actions], 3, width, sparsity=sparsity)
-        self.register_buffer("centre", torch.zeros(2))
-        self.register_buffer("unit", torch.ones(2))
+        self.scale, self.final_scale = Scale(), Scale()
         self.register_buffer("terminates", torch.tensor(1.0))
 
     def calibrate(self, data: Transitions) -> None:
         self.network.calibrate(data.states, data.actions)
         # Until an episode has terminated, no simulated one may.
         self.terminates.fill_(data.terminated.any())
-        for kind, rows in enumerate([~data.terminated, data.terminated]):
+        for scale, rows in [(self.scale, ~data.terminated), (self.final_scale, data.terminated)]:
             if rows.any():
-                self.centre[kind] = data.rewards[rows].mean()
-                self.unit[kind] = spread(data.rewards[rows], fallback=0.0)
+                scale.aim(upper_spread(data.rewards[rows]))
 
     def forward(self, states: Tensor, actions: Tensor) -> Outcome:
-        rewards, end_logit = self.network(states, actions).split([2, 1], -1)
-        reward, final_reward = torch.addcmul(self.centre, rewards, self.unit).unbind(-1)
-        return Outcome(reward, final_reward, 1 - self.terminates * end_logit[..., 0].sigmoid())
+        reward, final_reward, end_logit = self.network(states, actions).unbind(-1)
+        continuation = 1 - self.terminates * end_logit.sigmoid()
+        return Outcome(self.scale(reward), self.final_scale(final_reward), continuation)
 
     def loss(self, batch: Transitions, final_only: bool = False) -> Tensor:
-        """Squared error of the standardised reward, plus cross-entropy of termination, `[B]`."""
+        """Squared error of the scaled reward, plus cross-entropy of termination, `[B]`."""
         reward, final_reward, end_logit = self.network(batch.states, batch.actions).unbind(-1)
-        kind = batch.terminated.long()
-        unit = self.unit[kind]
-        target = ((batch.rewards - self.centre[kind]) / unit).where(unit > 0, 0.0)
-        error = final_reward.where(batch.terminated, target if final_only else reward) - target
-        ending = functional.binary_cross_entropy_with_logits(
+        going_on = 0.0 if final_only else self.scale.loss(reward, batch.rewards)
+        error = self.final_scale.loss(final_reward, batch.rewards).where(batch.terminated, going_on)
+        return error + functional.binary_cross_entropy_with_logits(
             end_logit, batch.terminated.to(end_logit), reduction="none"
         )
-        return torch.addcmul(ending, error, error)

@@ -1,6 +1,7 @@
 """A transition model joined with reward and continuation."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,20 +10,21 @@ from torch import Tensor, nn
 
 from vaml import storage
 from vaml.data import Transitions
-from vaml.distributions import draw, typical
+from vaml.distributions import draw
 from vaml.errors import VamlError
-from vaml.features import Features, evaluate, expect
+from vaml.features import Features, expect
 from vaml.features.expectation import average, sample
+from vaml.models import predictions
 from vaml.models.base import Model
+from vaml.models.encoders import Encoder
 from vaml.models.heads import Heads, Outcome
-from vaml.networks import borrow
+from vaml.models.origins import Origins
 from vaml.registry import register
 
 Reward = Callable[[Tensor, Tensor, Tensor], Tensor]
 """r(states `[N, D]`, actions `[N, A]`, next states `[N, D]`) → `[N]`, on encoded rows."""
 
 CHUNK = 2048  # Rows at a time, which keeps activations in cache and memory bounded.
-_KEPT_STARTS, _KEPT_VISITS = 1024, 4096
 
 
 class Step(NamedTuple):
@@ -35,13 +37,13 @@ class Step(NamedTuple):
 class World(nn.Module):
     """Everything learned about an environment.
 
+    The `encoder` turns `observations` into `states`, which are the same unless it is a latent one.
+    Methods on tensors work on states. `predict`, `sample` and `uncertainty` take observations.
+
     A known `reward` function pays the steps that continue. Terminal steps keep a learned reward,
     since the model describes x' only given that the episode goes on.
     """
 
-    reward: Reward | None
-    starts: Tensor  # Real first states, and
-    visits: Tensor  # real states from anywhere in an episode, for simulations to begin at.
     horizon: Tensor  # For how many steps simulated rewards stay accurate; 0 until measured.
     calibrated: Tensor
     low: Tensor
@@ -53,15 +55,22 @@ class World(nn.Module):
         reward: Reward | None = None,
         time_limit: int | None = None,
         width: int = 64,
-        sparsity: float = 0.3,
+        sparsity: float = 4.0,
+        encoder: Encoder | None = None,
     ) -> None:
         super().__init__()
         self.model, self.time_limit = model, time_limit
+        self.encoder = encoder or Encoder(model.states)
+        if self.encoder.states.space != model.states.space:
+            raise VamlError("The model must predict the encoder's states: build it on those.")
+        if self.encoder.latent and reward is not None:
+            raise VamlError("A known reward reads observations, so it needs encoder=none.")
+        self.observations = self.encoder.observations
         self.states, self.actions = model.states, model.actions
         self.heads = Heads(self.states, self.actions, width, sparsity)
-        borrow(self, reward=reward)
-        self.register_buffer("starts", torch.zeros(_KEPT_STARTS, self.states.size))
-        self.register_buffer("visits", torch.zeros(_KEPT_VISITS, self.states.size))
+        self.origins = Origins(self.observations)
+        # As a plain function, so that the world neither trains nor saves a module of the user's.
+        self.reward = None if reward is None else partial(reward)
         self.register_buffer("horizon", torch.tensor(0))
         self.register_buffer("calibrated", torch.tensor(False))
         for name, bound in zip(["low", "high"], self.states.bounds(), strict=True):
@@ -69,15 +78,18 @@ class World(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.starts.device
+        return self.horizon.device
 
-    def calibrate(self, data: Transitions) -> None:
-        """Take scales, and states to start simulations from, out of the training data."""
+    @torch.no_grad()
+    def calibrate(self, data: Transitions) -> Transitions:
+        """Take scales and origins from observed steps, and return them as steps between states."""
+        self.origins.fill(data)
+        self.encoder.calibrate(data.states)
+        data = self.encoder.transitions(data)
         self.model.calibrate(data)
         self.heads.calibrate(data)
-        for kept, states in [(self.starts, data.states[data.starts]), (self.visits, data.states)]:
-            kept.copy_(states[torch.arange(len(kept)) * len(states) // len(kept)])
         self.calibrated.fill_(True)
+        return data
 
     def head_loss(self, batch: Transitions) -> Tensor:
         """The loss of reward and continuation, `[B]`.
@@ -91,7 +103,7 @@ class World(nn.Module):
         paid = self._known_reward(batch.states, batch.actions, next_states)[..., None]
         real = self._known_reward(batch.states, batch.actions, batch.next_states)[..., None]
         error = average(paid, log_prob, real).squared_error(real).mean(0)
-        return loss + error * ~batch.terminated / self.heads.unit[0].square().clamp(min=1e-6)
+        return loss + error * ~batch.terminated / self.heads.scale.unit.square().clamp(min=1e-6)
 
     def outcome(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Outcome:
         outcome = self.heads(states, actions)
@@ -147,9 +159,8 @@ class World(nn.Module):
         states: Tensor,
         actions: Tensor,
         generator: torch.Generator | None = None,
-        member: int | None = None,
     ) -> Step:
-        """Simulate one step for each row `[N, D]`, by `member` or by a random one for each row."""
+        """Simulate one step for each row `[N, D]`, each by a random member."""
 
         def simulate(states: Tensor, actions: Tensor, member: int | None = None) -> Step:
             next_states, outcome = self.advance(states, actions, member, generator)
@@ -158,8 +169,9 @@ class World(nn.Module):
             return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
 
         count, members, device = len(states), self.model.members, states.device
-        if member is not None or count == 1:
-            return simulate(states, actions, self.pick(generator) if member is None else member)
+        if count == 1 or (members == 1 and count <= CHUNK):
+            member = torch.randint(members, (), generator=generator, device=device)
+            return simulate(states, actions, int(member))
         # Deal the rows out to the members. Spare places repeat the last row, and are dropped.
         places = torch.randperm(count + -count % members, generator=generator, device=device)
         hands = places.clamp(max=count - 1).view(members, -1).split(CHUNK // 4, 1)
@@ -171,10 +183,6 @@ class World(nn.Module):
             *(torch.cat(part, 1).flatten(0, 1)[back[:count]] for part in zip(*steps, strict=True))
         )
 
-    def pick(self, generator: torch.Generator | None) -> int:
-        """A random member."""
-        return int(torch.randint(self.model.members, (), generator=generator, device=self.device))
-
     @torch.no_grad()
     def disagreement(self, states: Tensor, actions: Tensor, features: Features) -> Tensor:
         """The standard deviation over members of φ at their predictions, `[N]`."""
@@ -184,34 +192,9 @@ class World(nn.Module):
         means = expect(features, self.model(states, actions), noise=noise).mean
         return means.var(0).sum(-1).sqrt()
 
-    def predict(self, observations: Any, actions: Any) -> Any:
-        """Next observations, NumPy in and out: the mean, or the mode of discrete parts."""
-
-        def centre(states: Tensor, actions: Tensor) -> Tensor:
-            return typical(self.model(states, actions), over_members=True)
-
-        return self.states.decode(self._in_chunks(centre, observations, actions))
-
-    def sample(self, observations: Any, actions: Any, seed: int | None = None) -> Any:
-        """One draw of the next observation for each row, NumPy in and out."""
-        generator = torch.Generator(self.device)
-        generator.manual_seed(generator.seed() if seed is None else seed)
-        return self.states.decode(self.step(*self._encode(observations, actions), generator)[0])
-
-    def uncertainty(self, observations: Any, actions: Any, value: Features | None = None) -> Any:
-        """The standard deviation of each row's prediction, `[N]`, over noise and members.
-
-        It is that of `value(x')` if given, or else the root of the coordinates' summed variances.
-        """
-        shape = (64, self.model.members, 1, self.states.size)
-        noise = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
-
-        def deviation(states: Tensor, actions: Tensor) -> Tensor:
-            draws = draw(self.model(states, actions), (noise - noise.mean(0)) / noise.std(0))
-            values = draws if value is None else evaluate(value, draws)
-            return values.flatten(0, 1).var(0).sum(-1).sqrt()
-
-        return self._in_chunks(deviation, observations, actions).numpy(force=True)
+    predict = predictions.predict
+    sample = predictions.sample
+    uncertainty = predictions.uncertainty
 
     def save(self, directory: str | Path) -> None:
         storage.save(directory, world=self)
@@ -221,17 +204,6 @@ class World(nn.Module):
         shape = next_states.shape[:-1]
         rows = (part.expand(*shape, -1).flatten(0, -2) for part in (states, actions, next_states))
         return self.reward(*rows).reshape(shape).to(states)
-
-    def _encode(self, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
-        states, actions = self.states.encode(observations), self.actions.encode(actions)
-        if len(states) != len(actions):
-            raise VamlError(f"Got {len(states)} observations but {len(actions)} actions.")
-        return states.to(self.device), actions.to(self.device)
-
-    @torch.no_grad()
-    def _in_chunks(self, compute: Callable[..., Tensor], observations: Any, actions: Any) -> Tensor:
-        chunks = (rows.split(CHUNK // 4) for rows in self._encode(observations, actions))
-        return torch.cat(list(map(compute, *chunks)))
 
 
 def load_world(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> World:

@@ -1,5 +1,6 @@
 """Planners: each learns a value in a `World`, acts on it, and hands its features to the loss."""
 
+from vaml.planners import format_1  # noqa: F401  Registers what format 1 saved.
 from vaml.planners.base import Planner
 from vaml.planners.fvi import FittedValueIteration
 from vaml.planners.linear import ProjectedValueIteration

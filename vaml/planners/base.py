@@ -9,15 +9,25 @@ from torch import Tensor, nn
 from vaml.data import Transitions
 from vaml.errors import check_discount
 from vaml.models import World
-from vaml.planners.maximisers import Score
+from vaml.optimiser import adam, trainable
+from vaml.planners.enumeration import Score
 from vaml.spaces import Codec, action_codec
 
 
 class Planner(nn.Module):
-    """A round of training calls `prepare`, then `update` once per model update, then `finish`."""
+    """A round of training calls `prepare`, then `update` once per model update, then `finish`.
+
+    A planner sees the model's states, which are latent if the world's encoder is.
+    """
+
+    compilable = False
+    """Whether `update` only computes a loss from tensors, so that it can be compiled."""
+
+    improves_online = False
+    """Whether training episodes follow the latest policy closely, and so show how good it is."""
 
     value: Any
-    """V as a frozen module, states `[..., D]` → `[..., 1]`; None if the planner has no value."""
+    """V, frozen, states `[..., D]` → `[..., 1]`; None if the planner has no value."""
 
     features: Any
     """The features that V is linear in, likewise: states `[..., D]` → `[..., F]`."""
@@ -38,10 +48,15 @@ class Planner(nn.Module):
         self.register_buffer("noise", antithetic(torch.randn(4, 1, states.size)))
         self.register_buffer("trained", torch.tensor(False))
         self.value = self.features = None
+        self.learning_rate, self.collecting = 1e-3, False
         self._held, self._hold_for = self.low[None], 0
 
+    def optimizer(self) -> torch.optim.Optimizer | None:
+        """A new optimiser for the loss of `update`, if there are weights to train."""
+        return adam(self, self.learning_rate) if trainable(self) else None
+
     def prepare(self, world: World, data: Transitions) -> None:
-        """See all the data before a round's updates."""
+        """See all the data before a stretch of updates. `collecting` says if more will come."""
 
     def update(self, world: World, batch: Transitions) -> Tensor | None:
         """Take one step, and return a loss if the trainer should descend one."""
@@ -55,6 +70,15 @@ class Planner(nn.Module):
         """The best actions `[N, A]` for states `[N, D]`."""
         raise NotImplementedError
 
+    def act_noisily(self, world: World, states: Tensor) -> Tensor:
+        """Likewise while collecting data."""
+        return self.act(world, states)
+
+    @property
+    def guided(self) -> bool:
+        """Whether the planner knows enough to guide the collection of data."""
+        return bool(self.trained)
+
     def reset(self) -> None:
         """Forget the episode."""
         self._hold_for = 0
@@ -62,14 +86,14 @@ class Planner(nn.Module):
     def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
         """An action `[1, A]` for collecting data.
 
-        With probability ε, and always before training, it holds a random action for a Zipf(2)
+        With probability ε, and always until `guided`, it holds a random action for a Zipf(2)
         number of steps. That reaches further than independent noise does.
         """
-        if not self._hold_for and (not self.trained or rng.random() < self.epsilon):
+        if not self._hold_for and (not self.guided or rng.random() < self.epsilon):
             unit = torch.from_numpy(rng.uniform(-1, 1, (1, self.actions.size)))
             self._held, self._hold_for = self.from_unit(unit.to(state)), min(rng.zipf(2), 50)
         if not self._hold_for:
-            return self.act(world, state)
+            return self.act_noisily(world, state)
         self._hold_for -= 1
         return self._held
 
@@ -82,6 +106,12 @@ class Planner(nn.Module):
         if self.actions.finite:
             return ((self.high + 1) * (unit + 1) / 2).floor().minimum(self.high)
         return torch.lerp(self.low, self.high, (unit + 1) / 2)
+
+    def to_unit(self, actions: Tensor) -> Tensor:
+        """The inverse of `from_unit`. A discrete action gets the centre of its cell."""
+        if self.actions.finite:
+            return (2 * actions + 1) / (self.high + 1) - 1
+        return 2 * (actions - self.low) / (self.high - self.low).clamp(min=1e-12) - 1
 
 
 def antithetic(noise: Tensor) -> Tensor:

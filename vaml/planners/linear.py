@@ -8,7 +8,7 @@ from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.models import World
 from vaml.planners.base import Planner
-from vaml.planners.maximisers import Enumeration
+from vaml.planners.enumeration import best_actions
 from vaml.planners.values import LinearValue, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
@@ -66,18 +66,20 @@ class ProjectedValueIteration(Planner):
         self.sweeps, self.ridge = sweeps, ridge
         self.value: LinearValue = LinearValue(features)
         self.features = features
-        self.maximiser = Enumeration(actions)
 
     def prepare(self, world: World, data: Transitions) -> None:
-        self.features.calibrate(data.states)
+        if not self.trained:  # Later, the features may move only when V is solved again.
+            self.features.calibrate(data.states)
 
     @torch.no_grad()
     def finish(self, world: World) -> None:
         super().finish(world)
-        enumerable = self.states.finite and self.states.count <= len(world.visits)
-        states = self.states.enumerate().to(world.visits) if enumerable else world.visits
+        states = world.encoder(world.origins.visits)
+        self.features.calibrate(states)
+        if self.states.finite and self.states.count <= len(states):
+            states = self.states.enumerate().to(states)
         rewards, successors = [], []
-        for action in self.maximiser.every:
+        for action in self.actions.enumerate().to(states):
             reward, continuation, following = world.lookahead(
                 self.features, states, action.expand(len(states), -1), self.noise
             )
@@ -91,4 +93,4 @@ class ProjectedValueIteration(Planner):
         self.value.weights.copy_(weights[:, None])
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.maximiser.act(self.score(world, states, self.noise), states)
+        return best_actions(self.score(world, states, self.noise), self.actions, states)

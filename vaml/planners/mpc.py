@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vaml.data import Transitions
+from vaml.distributions import typical
 from vaml.errors import VamlError, check_positive
 from vaml.features import Features
 from vaml.models import World
 from vaml.models.world import CHUNK
-from vaml.planners.fvi import FittedValueIteration
+from vaml.planners.base import Planner
 from vaml.registry import register
-from vaml.spaces import Codec
 
 
 @torch.no_grad()
@@ -49,28 +50,47 @@ def score_plans(
     return total.view(shape) / particles
 
 
-class PredictiveControl(FittedValueIteration):
-    """Searches for `horizon` actions, and takes the first. V is learned, and scores the rest.
+class PredictiveControl(Planner):
+    """Searches for `horizon` actions around a `base` planner's, and takes the first.
 
-    The search refits a Gaussian over plans to weighted samples. It starts from the last plan.
-    `particles` defaults to one for each ensemble member.
+    The base learns as usual, and its value scores what follows the plan. The search refits a
+    Gaussian over plans to weighted samples. It starts narrowly at the base's own plan if
+    `from_policy`, and else widely at its last plan. `particles` defaults to one for each member.
     """
 
     def __init__(
         self,
-        states: Codec,
-        actions: Codec,
+        base: Planner,
         horizon: int = 5,
         population: int = 64,
         iterations: int = 3,
         particles: int | None = None,
-        **value_options: Any,
+        from_policy: bool = True,
     ) -> None:
-        super().__init__(states, actions, **value_options)
+        super().__init__(base.states, base.actions, base.gamma, max(base.epsilon, 0.1))
         check_positive(horizon=horizon, population=population, iterations=iterations)
-        self.horizon, self.population = horizon, population
-        self.iterations, self.particles = iterations, particles
+        self.base, self.horizon, self.population = base, horizon, population
+        self.iterations, self.particles, self.from_policy = iterations, particles, from_policy
+        self.value, self.features, self.compilable = base.value, base.features, base.compilable
         self._memory: tuple[Tensor, torch.Generator] | None = None
+
+    @property
+    def guided(self) -> bool:
+        return self.base.guided
+
+    def optimizer(self) -> torch.optim.Optimizer | None:
+        return self.base.optimizer()
+
+    def prepare(self, world: World, data: Transitions) -> None:
+        self.base.collecting = self.collecting
+        self.base.prepare(world, data)
+
+    def update(self, world: World, batch: Transitions) -> Tensor | None:
+        return self.base.update(world, batch)
+
+    def finish(self, world: World) -> None:
+        super().finish(world)
+        self.base.finish(world)
 
     def weigh(self, scores: Tensor) -> Tensor:
         """Weights `[N, P]` that sum to one, and are zero where a score is -inf."""
@@ -86,11 +106,13 @@ class PredictiveControl(FittedValueIteration):
             plan = states.new_zeros(len(states), self.horizon, self.actions.size)
             self._memory = plan, torch.Generator(states.device).manual_seed(0)
         plan, generator = self._memory
+        plan = self._policy_plan(world, states) if self.from_policy else plan
         particles = self.particles or world.model.members
+        gamma = 1.0 if self.value is None else self.gamma
 
         def objective(units: Tensor) -> Tensor:
             plans = self.from_unit(units)
-            return score_plans(world, states, plans, self.gamma, self.value, particles, generator)
+            return score_plans(world, states, plans, gamma, self.value, particles, generator)
 
         plan = self.search(objective, plan, generator)
         self._memory = torch.cat([plan[:, 1:], plan[:, -1:]], 1), generator
@@ -100,11 +122,14 @@ class PredictiveControl(FittedValueIteration):
         self, objective: Callable[[Tensor], Tensor], start: Tensor, generator: torch.Generator
     ) -> Tensor:
         """Maximise `objective`, `[N, P, H, A]` → `[N, P]`, over the cube, from `[N, H, A]`."""
-        mean, scale = start[:, None], torch.ones_like(start[:, None])
+        mean = start[:, None]
+        scale = torch.full_like(mean, 0.3 if self.from_policy and not self.actions.finite else 1.0)
         shape = (len(start), self.population, *start.shape[1:])
         for _ in range(self.iterations):
             noise = torch.randn(shape, generator=generator, device=start.device)
             candidates = torch.addcmul(mean, scale, noise).clamp(-1, 1)
+            if self.from_policy:  # So that the search never loses sight of the base's plan.
+                candidates[:, 0] = start
             scores = objective(candidates)
             broken = ~scores.isfinite()
             if broken.all(1).any():
@@ -117,13 +142,21 @@ class PredictiveControl(FittedValueIteration):
             mean = candidates.take_along_dim(scores.argmax(1).view(-1, 1, 1, 1), 1)
         return mean[:, 0].clamp(-1, 1)
 
+    def _policy_plan(self, world: World, states: Tensor) -> Tensor:
+        """The base's actions along the model's typical path, as points `[N, H, A]` of the cube."""
+        plan = [self.base.act(world, states)]
+        while len(plan) < self.horizon:
+            states = typical(world.model(states, plan[-1]), over_members=True)
+            plan.append(self.base.act(world, states))
+        return self.to_unit(torch.stack(plan, 1))
+
 
 @register("planner", "cem")
 class CEM(PredictiveControl):
     """The cross-entropy method: the best share `elites` of the plans count, equally."""
 
-    def __init__(self, states: Codec, actions: Codec, elites: float = 0.1, **options: Any) -> None:
-        super().__init__(states, actions, **options)
+    def __init__(self, base: Planner, elites: float = 0.1, **options: Any) -> None:
+        super().__init__(base, **options)
         self.elites = min(max(1, round(elites * self.population)), self.population)
 
     def weigh(self, scores: Tensor) -> Tensor:
@@ -136,10 +169,8 @@ class CEM(PredictiveControl):
 class MPPI(PredictiveControl):
     """Path-integral control: weights ∝ exp(score / (temperature · (best - median score)))."""
 
-    def __init__(
-        self, states: Codec, actions: Codec, temperature: float = 0.2, **options: Any
-    ) -> None:
-        super().__init__(states, actions, **options)
+    def __init__(self, base: Planner, temperature: float = 0.2, **options: Any) -> None:
+        super().__init__(base, **options)
         check_positive(temperature=temperature)
         self.temperature = temperature
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from vaml.data import Transitions
 from vaml.errors import VamlError, check_positive, require
 from vaml.models import World
-from vaml.networks import borrow, shrink_inputs
+from vaml.networks import shrink_inputs
 from vaml.planners.base import Planner
 from vaml.planners.rollouts import roll_out
 from vaml.planners.values import beside_value
@@ -20,22 +20,25 @@ from vaml.spaces import Codec
 
 
 class CriticValue(nn.Module):
-    """V(x) = Q(x, π(x)) for an SAC policy's first target critic, or that critic's features."""
+    """V(x) = Q(x, π(x)) for an SAC policy's first target critic."""
 
-    policy: Any
-
-    def __init__(self, policy: Any, features: bool) -> None:
+    def __init__(self, policy: Any) -> None:
         super().__init__()
-        self.as_features = features
-        borrow(self, policy=policy)
+        self.policy = policy
 
     def forward(self, states: Tensor) -> Tensor:
+        return self.policy.critic_target.q_networks[0][-1](self._hidden(states))
+
+    def features(self, states: Tensor) -> Tensor:
+        last = self.policy.critic_target.q_networks[0][-1]
+        return beside_value(self._hidden(states), last.weight.T)
+
+    def _hidden(self, states: Tensor) -> Tensor:
         actions = self.policy.actor.mu(self.policy.actor.latent_pi(states)).tanh()
-        *layers, last = self.policy.critic_target.q_networks[0]
         hidden = torch.cat([states, actions], -1)
-        for layer in layers:
+        for layer in list(self.policy.critic_target.q_networks[0])[:-1]:
             hidden = layer(hidden)
-        return beside_value(hidden, last.weight.T) if self.as_features else last(hidden)
+        return hidden
 
 
 @register("planner", "sac")
@@ -75,7 +78,7 @@ class ModelSAC(Planner):
             )
         self.rollouts, self.length, self.refresh = rollouts, length, refresh
         self.gradient_steps, self.real_share = gradient_steps, real_share
-        self.shrinkage = sparsity * learning_rate * gradient_steps
+        self.shrinkage = sparsity * learning_rate * gradient_steps * min(1, states.size / 32)
         self.options = {
             "gamma": gamma,
             "learning_rate": learning_rate,
@@ -83,8 +86,8 @@ class ModelSAC(Planner):
             "policy_kwargs": {"net_arch": [width, width]},
         }
         # A frozen copy of SAC's networks, which acts, drives the loss and is saved.
-        self.policy = self._make_sac(torch.device("cpu")).policy.requires_grad_(False)
-        self.value, self.features = CriticValue(self.policy, False), CriticValue(self.policy, True)
+        self.value = CriticValue(self._make_sac(torch.device("cpu")).policy.requires_grad_(False))
+        self.features = self.value.features
         self.register_buffer("log_temperature", torch.zeros(1))
         self.sac: Any = None
         self._sets: deque[Transitions] = deque(maxlen=keep)
@@ -92,7 +95,7 @@ class ModelSAC(Planner):
     def prepare(self, world: World, data: Transitions) -> None:
         if self.sac is None:
             self.sac = self._make_sac(world.device)
-            self.sac.policy.load_state_dict(self.policy.state_dict())
+            self.sac.policy.load_state_dict(self.value.policy.state_dict())
             self.sac.log_ent_coef.data.copy_(self.log_temperature)
             self.sac.replay_buffer = self
         self._real, self._updates = data, 0
@@ -114,7 +117,7 @@ class ModelSAC(Planner):
         self._copy_from_sac()
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.from_unit(self.policy.actor(states, deterministic=True))
+        return self.from_unit(self.value.policy.actor(states, deterministic=True))
 
     def sample(self, batch_size: int, env: None = None) -> Any:
         """A batch as SAC's replay buffer gives it, with actions in [-1, 1]."""
@@ -123,17 +126,17 @@ class ModelSAC(Planner):
         batch = Transitions(*map(torch.cat, zip(*parts, strict=True)))
         return require("stable_baselines3.common.type_aliases", "sb3").ReplayBufferSamples(
             observations=batch.states,
-            actions=2 * (batch.actions - self.low) / (self.high - self.low).clamp(min=1e-12) - 1,
+            actions=self.to_unit(batch.actions),
             next_observations=batch.next_states,
             dones=batch.terminated.float()[:, None],
             rewards=batch.rewards[:, None],
         )
 
     def _draw_actions(self, states: Tensor) -> Tensor:
-        return self.from_unit(self.policy.actor(states))
+        return self.from_unit(self.value.policy.actor(states))
 
     def _copy_from_sac(self) -> None:
-        self.policy.load_state_dict(self.sac.policy.state_dict())
+        self.value.policy.load_state_dict(self.sac.policy.state_dict())
         self.log_temperature.copy_(self.sac.log_ent_coef.detach())
 
     def _make_sac(self, device: torch.device) -> Any:

@@ -72,7 +72,8 @@ class TabularValueIteration(Planner):
         self.q_values.copy_(cautious.value_iteration(self.gamma, 1e-6))
         self.value.weights.copy_(self.q_values.amax(-1, keepdim=True))
 
-        restarts = ((1 - continuation) * tried)[..., None] * self.features(world.starts).mean(0)
+        starts = self.features(world.origins.starts).mean(0)
+        restarts = ((1 - continuation) * tried)[..., None] * starts
         stays = ~tried[..., None] * self.features(states)
         bonus = self._bonus(self.counts)
         hopeful = FiniteMDP(rewards * tried + bonus, moves + restarts + stays)

@@ -5,48 +5,25 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vaml.features import FeatureMap
-from vaml.networks import Network, borrow
+from vaml.networks import Averaged, Network
+from vaml.scales import Scale
 from vaml.spaces import Codec
 
 
 class Value(nn.Module):
-    """V(x) = low + (high - low)·sigmoid(network(x)), fitted by cross-entropy.
+    """V(x) = scale(network(x)), `[..., D]` → `[..., 1]`, by the network's frozen average."""
 
-    No value can leave the bounds, so errors at unseen states cannot feed on themselves, and small
-    differences close to a bound still count.
-    """
-
-    bounds: Tensor
-
-    def __init__(self, states: Codec, width: int, sparsity: float) -> None:
+    def __init__(self, states: Codec, width: int, sparsity: float, averaging: float) -> None:
         super().__init__()
-        self.network = Network([states], 1, width, sparsity=sparsity)
-        self.register_buffer("bounds", torch.tensor([0.0, 1.0]))
+        network = Network([states], 1, width, sparsity=sparsity, layer_norm=True)
+        self.network, self.scale = Averaged(network, averaging), Scale()
 
     def forward(self, states: Tensor) -> Tensor:
-        low, high = self.bounds
-        return torch.lerp(low, high, self._logits(states).sigmoid())
+        return self.scale(self.network.average(states))
 
-    def loss(self, states: Tensor, targets: Tensor) -> Tensor:
-        low, high = self.bounds
-        shares = ((targets - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
-        return functional.binary_cross_entropy_with_logits(self._logits(states)[:, 0], shares)
-
-    def _logits(self, states: Tensor) -> Tensor:
-        return 2 * self.network(states)
-
-
-class ValueFeatures(nn.Module):
-    """A value network's last hidden layer, beside its output."""
-
-    network: Network
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        borrow(self, network=network)
-
-    def forward(self, states: Tensor) -> Tensor:
-        return beside_value(self.network.hidden(states), self.network.last)
+    def features(self, states: Tensor) -> Tensor:
+        """The last hidden layer, `[..., F]`."""
+        return self.network.average.hidden(states)
 
 
 def beside_value(hidden: Tensor, weights: Tensor) -> Tensor:
@@ -75,3 +52,12 @@ class LinearValue(nn.Module):
 def value_bounds(rewards: Tensor, gamma: float) -> Tensor:
     """The least and the most, `[2]`, that any policy can earn from rewards in this range."""
     return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) / (1 - gamma)
+
+
+def lambda_return(rewards: Tensor, discounts: Tensor, values: Tensor, decay: float) -> Tensor:
+    """G_t = r_t + γ_t ((1 - λ) V_{t+1} + λ G_{t+1}), ending in V_H. All are `[H, ...]`."""
+    steps = list(zip(rewards.unbind(), discounts.unbind(), values.unbind(), strict=True))
+    returns = [steps[-1][2]]
+    for reward, discount, value in reversed(steps):
+        returns.append(torch.addcmul(reward, discount, torch.lerp(value, returns[-1], decay)))
+    return torch.stack(returns[:0:-1])

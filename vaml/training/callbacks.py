@@ -1,7 +1,8 @@
 """What happens around the rounds: evaluation, logs, saving and the progress bar."""
 
-import dataclasses
-from pathlib import Path
+import signal
+import threading
+import time
 from typing import Any
 
 from lightning import Callback, Trainer
@@ -9,12 +10,16 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm.auto import tqdm
 
 from vaml import plots
-from vaml.data import Episodes
 from vaml.diagnostics import Diagnosis, diagnose
 from vaml.envs import run_episodes
 from vaml.storage import write_json
 from vaml.training.checkpoint import save_checkpoint
+from vaml.training.journal import Journal
 from vaml.training.loop import Loop
+from vaml.training.selection import with_state
+
+_CURVE_STEPS = 1000  # A point of the curve starts no episode after so many steps.
+_SAVE_SECONDS = 5.0
 
 
 class Recorder(Callback):
@@ -23,18 +28,28 @@ class Recorder(Callback):
     Evaluation episodes have seeds of their own, and nothing is trained or selected on them.
     """
 
-    def __init__(self, out: Path, episodes: int, curve_episodes: int) -> None:
-        self.out, self.episodes, self.curve_episodes = out, episodes, curve_episodes
-        self.logger = TensorBoardLogger(out, name="", version="", default_hp_metric=False)
+    def __init__(self, journal: Journal, episodes: int, curve_episodes: int) -> None:
+        self.journal, self.out = journal, journal.folder
+        self.episodes, self.curve_episodes = episodes, curve_episodes
+        self.logger = TensorBoardLogger(self.out, name="", version="", default_hp_metric=False)
+        self._saved_at = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, loop: Any, *_: Any) -> None:
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            self._save_steps(loop)
 
     def on_train_epoch_end(self, trainer: Trainer, loop: Any) -> None:
-        if not trainer.is_global_zero:
+        # While an upgraded run learns its stored steps again, its saved agent is the better one.
+        if not trainer.is_global_zero or (loop.collector.backlog and not loop.finished):
             return
-        episodes = self.episodes if loop.finished else self.curve_episodes
-        scores, diagnosis = self._evaluate(loop, episodes)
-        if "return" in scores:
-            loop.curve.append((loop.env_steps, scores["return"]))
-        self._save(loop, scores, diagnosis)
+        self._save_steps(loop, merge=loop.finished)
+        with with_state(loop.agent, loop.best.stand_in):
+            scores, diagnosis = self._evaluate(loop)
+            if "return" in scores:
+                loop.curve = [x for x in loop.curve if x[0] < loop.env_steps or not loop.steps]
+                loop.curve.append((loop.env_steps, scores["return"]))
+            self._save(loop, scores, diagnosis)
+        save_checkpoint(loop, self.out)  # Last, so that a resumed run finds the rest complete.
         step = loop.env_steps if loop.steps else loop.round * loop.updates
         scores |= {f"loss/{name}": loss.item() for name, loss in loop.losses.items()}
         scores["held_out/horizon"] = int(loop.agent.world.horizon)
@@ -47,16 +62,18 @@ class Recorder(Callback):
         self.logger.experiment.flush()
 
     def on_exception(self, trainer: Trainer, loop: Any, exception: BaseException) -> None:
-        if trainer.is_global_zero:
-            self._save_steps(loop)
+        self._save_steps(loop, merge=True)
+        loop.collector.close()
 
-    def _evaluate(self, loop: Loop, episodes: int) -> tuple[dict[str, float], Diagnosis | None]:
+    def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
         world, scores, held_out = loop.agent.world, {}, loop.held_out
+        episodes = self.episodes if loop.finished else self.curve_episodes
         if loop.make_env and episodes:
             seed = 2**32 + 2 * loop.seed + loop.finished
-            played = run_episodes(loop.make_env, loop.agent, episodes, seed)
+            enough = None if loop.finished else _CURVE_STEPS
+            played = run_episodes(loop.make_env, loop.agent, episodes, seed, enough)
             scores["return"] = float(played.returns().mean())
-            held_out = held_out or played.transitions(world.states, world.actions)
+            held_out = held_out or played.transitions(world.observations, world.actions)
         return scores, held_out and diagnose(world, held_out, loop.agent.planner.value)
 
     def _save(self, loop: Loop, scores: dict[str, float], diagnosis: Diagnosis | None) -> None:
@@ -70,7 +87,6 @@ class Recorder(Callback):
         }
         if loop.make_env:
             metrics |= {"env_steps": loop.env_steps, "curve": loop.curve, **scores}
-        self._save_steps(loop)
         loop.agent.save(self.out)
         if loop.finished and diagnosis:
             plots.save_figure(plots.diagnosis_figure(diagnosis), self.out / "diagnostics.png")
@@ -78,13 +94,42 @@ class Recorder(Callback):
             figure = plots.learning_curves({"evaluation": [loop.curve]})
             plots.save_figure(figure, self.out / "curve.png")
         write_json(self.out / "metrics.json", metrics)
-        save_checkpoint(loop, self.out)  # Last, so that a resumed run finds the rest complete.
 
-    def _save_steps(self, loop: Loop) -> None:
-        if loop.collected:
-            world = loop.agent.world
-            episodes = Episodes.from_transitions(loop.collected, world.states, world.actions)
-            dataclasses.replace(episodes, time_limit=world.time_limit).save(self.out / "data.npz")
+    def _save_steps(self, loop: Loop, merge: bool = False) -> None:
+        if loop.steps:
+            loop.collector.hand_over(loop.agent, self.journal.append)
+            self.journal.merge(always=merge)
+        self._saved_at = time.monotonic()
+
+
+class PatientInterrupt(Callback):
+    """Lets the episode end before Ctrl-C takes effect, as Lightning does for SIGTERM.
+
+    A second Ctrl-C stops at once.
+    """
+
+    def on_train_start(self, trainer: Trainer, loop: Any) -> None:
+        self.pressed, self.usual = False, signal.getsignal(signal.SIGINT)
+        self.in_charge = (
+            self.usual is signal.default_int_handler
+            and threading.current_thread() is threading.main_thread()
+        )
+        if self.in_charge:
+            signal.signal(signal.SIGINT, self._press)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.pressed:
+            raise KeyboardInterrupt
+
+    def on_train_end(self, *_: Any) -> None:
+        if getattr(self, "in_charge", False):
+            signal.signal(signal.SIGINT, self.usual)
+
+    on_exception = on_train_end
+
+    def _press(self, *_: Any) -> None:
+        self.pressed = True
+        self.on_train_end()
 
 
 class Progress(Callback):

@@ -4,27 +4,48 @@ import io
 import pickle
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from vaml.envs.play import rows_of
 from vaml.errors import VamlError
 from vaml.storage import write_atomically
+from vaml.training.journal import DATA, Journal
 from vaml.training.loop import Loop
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT = "checkpoint.pt"
 
 
 def save_checkpoint(loop: Loop, directory: Path) -> None:
-    """Weights, optimiser, real steps and the round's number, which fixes the random state."""
-    state = {"format": FORMAT, "loop": loop.state_dict(), "optimizer": loop.optimizer.state_dict()}
+    """Weights, optimisers, and the numbers of round and step, which fix the random state."""
+    optimizers = [optimizer.state_dict() for optimizer in loop.update.optimizers]
+    state = {"format": FORMAT, "loop": loop.state_dict(), "optimizers": optimizers}
     buffer = io.BytesIO()  # torch.save would hide a full disk behind an error of its own.
     torch.save(state | {"offline": _fingerprint(loop)}, buffer)
     with write_atomically(directory / CHECKPOINT) as file:
         file.write(buffer.getbuffer())
 
 
-def load_checkpoint(loop: Loop, directory: Path) -> None:
+def restore(loop: Loop, journal: Journal) -> None:
+    """Bring a new loop to its folder's checkpoint, with any later steps as its backlog."""
+    if (journal.folder / CHECKPOINT).exists():
+        _load_checkpoint(loop, journal.folder)
+    episodes = journal.read() if loop.steps else None
+    if journal.steps < loop.env_steps:
+        raise VamlError(
+            f"{journal.folder / DATA} holds {journal.steps} steps, but the run has taken "
+            f"{loop.env_steps}. Restore the file."
+        )
+    if episodes:
+        steps = episodes.transitions(loop.agent.world.observations, loop.agent.world.actions)
+        if loop.env_steps:
+            loop.replay.add(steps.take(slice(loop.env_steps)))
+        loop.collector.backlog.extend(rows_of(episodes, loop.env_steps))
+
+
+def _load_checkpoint(loop: Loop, directory: Path) -> None:
     path = directory / CHECKPOINT
     try:
         with zipfile.ZipFile(path) as archive:
@@ -35,8 +56,11 @@ def load_checkpoint(loop: Loop, directory: Path) -> None:
             raise VamlError(f"{path} comes from a newer vaml (format {state['format']}). Upgrade.")
         if state["offline"] != _fingerprint(loop):
             raise VamlError("The offline data is not what this run began with. Restore the file.")
+        if state["format"] == 1:
+            return _restart(loop, state["loop"]["_extra_state"])
         loop.load_state_dict(state["loop"])
-        loop.optimizer.load_state_dict(state["optimizer"])
+        for optimizer, stored in zip(loop.update.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(stored)
     except VamlError:
         raise
     except pickle.UnpicklingError as error:
@@ -44,8 +68,16 @@ def load_checkpoint(loop: Loop, directory: Path) -> None:
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise VamlError(
             f"{path} is damaged ({error}). Restore it, or start a new run from this one's steps "
-            f"with data={directory / 'data.npz'}."
+            f"with data={directory / DATA}."
         ) from error
+
+
+def _restart(loop: Loop, stored: dict[str, Any]) -> None:
+    """Format 1 had another planner, so a run with more to do first learns its steps again."""
+    loop.curve = stored["curve"]
+    taken = len(stored["collected"][0]) if stored["collected"] else 0
+    if taken >= loop.steps if loop.steps else stored["round"] >= loop.rounds:
+        loop.round, loop.collector.steps = stored["round"], taken
 
 
 def _fingerprint(loop: Loop) -> list[float]:

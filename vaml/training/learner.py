@@ -11,10 +11,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from vaml.data import Transitions
 from vaml.diagnostics import measure_horizon
+from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
 from vaml.models import World
+from vaml.optimiser import adam
 from vaml.training.objective import Objective, check_finite
-from vaml.training.optimiser import sparse_adam
 
 
 class WorldLearner(lightning.LightningModule):
@@ -33,14 +34,18 @@ class WorldLearner(lightning.LightningModule):
         self._training: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return sparse_adam(self, self.learning_rate)
+        return adam(self.world, self.learning_rate)
 
     def on_train_start(self) -> None:
-        self._training = self._gather(self.trainer.train_dataloader)
+        observed = self._gather(self.trainer.train_dataloader)
+        aim_lasso(self.world, observed, self.world.observations, self.world.actions)
+        self._training = self.world.calibrate(observed)
         self.objective.prepare(self.world, self._training)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
-        total, losses = self.objective(self.world, Transitions(*batch))
+        steps, decoding = self.world.encoder.for_learning(Transitions(*batch))
+        total, losses = self.objective(self.world, steps)
+        total = total if decoding is None else total + decoding
         if not total.isfinite():
             check_finite(losses.items())
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -49,14 +54,14 @@ class WorldLearner(lightning.LightningModule):
         return total
 
     def on_validation_start(self) -> None:
-        self.objective.see(self.world, self._gather(self.trainer.val_dataloaders))
+        self._show(self.world.encoder.transitions(self._gather(self.trainer.val_dataloaders)))
 
     def on_validation_end(self) -> None:
         if self._training:
-            self.objective.see(self.world, self._training)
+            self._show(self._training)
 
     def validation_step(self, batch: Sequence[Tensor]) -> None:
-        data = Transitions(*batch)
+        data = self.world.encoder.transitions(Transitions(*batch))
         _, losses = self.objective(self.world, data)
         named = {f"held_out/{name}": loss for name, loss in losses.items()}
         self.log_dict(named, batch_size=data.rows, sync_dist=True)
@@ -64,6 +69,12 @@ class WorldLearner(lightning.LightningModule):
     def on_train_end(self) -> None:
         if self.trainer.val_dataloaders is not None:
             measure_horizon(self.world, self._gather(self.trainer.val_dataloaders))
+
+    def _show(self, data: Transitions) -> None:
+        """Give the terms the set that their next batches come from."""
+        with torch.inference_mode(False):
+            for term in self.objective.terms.values():
+                term.prepare(self.world.model, data)
 
     def _gather(self, loader: Any) -> Transitions:
         """Everything that a loader holds, in its dataset's order. A jump ends an episode."""

@@ -1,42 +1,45 @@
-"""Collect, fit, plan: Algorithm 1 of the paper, with one epoch for each round."""
+"""Collect a little, then update: Algorithm 1 of the paper, with one epoch for each round."""
 
-import math
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import lightning
 import numpy as np
 import torch
-from lightning.pytorch.callbacks import LambdaCallback
 from torch import Tensor
 
 from vaml.agent import Agent
-from vaml.data import Transitions
+from vaml.data import Replay, Transitions
 from vaml.diagnostics import measure_horizon
 from vaml.envs.play import Row, episodes_of
 from vaml.errors import VamlError, check_positive
+from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
-from vaml.tape import Tape
-from vaml.training.collect import explore
+from vaml.training.collector import Collector
 from vaml.training.objective import Objective, check_finite
-from vaml.training.optimiser import sparse_adam
+from vaml.training.selection import BestAgent, copy_of_state, with_state
+from vaml.training.update import Update
 
-_STEPS_PER_EPOCH = 10  # Each runs many updates: a Lightning step costs as much as a small update.
+_BLOCK = 50  # Real steps between stretches of updates.
+_SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
+_RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
+_WORTH_COMPILING = 12_000  # Updates
 
 
 class Loop(lightning.LightningModule):
     """Trains an agent on `steps` real steps from `make_env`, on offline `data`, or on both.
 
-    A round collects until an episode ends after `round_steps` steps, or after a tenth of the steps
-    so far if that is more. It is cut short once it adds half as many as there are, which keeps
-    the first rounds brief. It then makes `updates` updates of world and planner, or one for each
-    new step if that is more, while the learning rate falls along a cosine. So every round ends
-    with a settled agent, whatever the budget.
+    After every 50 real steps it makes `ratio` updates of world and planner for each of them. A
+    round lasts until an episode ends after `round_steps` steps, or after a tenth of the steps so
+    far if that is more. It makes at least `updates` updates, which raises the ratio while there is
+    little data, and its last ones slow down so that it ends with a settled agent.
 
     Without `steps` there are `rounds` rounds, and a tenth of the episodes is held out.
 
-    All randomness in a round follows from `seed` and the round's number.
+    `compile` passes the losses to `torch.compile`; by default, in runs long enough to repay that.
+    All randomness follows from `seed` and the numbers of the round and the step.
     """
 
     def __init__(
@@ -50,11 +53,13 @@ class Loop(lightning.LightningModule):
         rounds: int = 20,
         round_steps: int = 200,
         updates: int = 500,
+        ratio: float = 1.0,
         batch_size: int = 128,
-        learning_rate: float = 3e-3,
+        learning_rate: float = 2e-3,
+        compile: bool | None = None,
     ) -> None:
         super().__init__()
-        check_positive(rounds=rounds, round_steps=round_steps, updates=updates)
+        check_positive(rounds=rounds, round_steps=round_steps, updates=updates, ratio=ratio)
         check_positive(batch_size=batch_size, learning_rate=learning_rate)
         if steps < 0 or seed < 0:
             raise VamlError(f"steps and seed cannot be negative; got {steps} and {seed}.")
@@ -62,32 +67,112 @@ class Loop(lightning.LightningModule):
             raise VamlError("steps needs an environment. Give env.id, or leave steps out.")
         if not steps and (data is None or data.rows < 2):
             raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
-        self.agent, self.objective = agent, Objective(agent.world, loss)
+        self.agent, self.objective = agent, Objective(agent.world, loss, agent.planner)
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
-        self.batch_size, self.learning_rate = batch_size, learning_rate
-        self.offline: Transitions | None
-        self.held_out: Transitions | None
+        self.ratio, self.batch_size = ratio, batch_size
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
-        self.collected: Transitions | None = None
-        self.round, self._may_tape = 0, True
+        self.replay = Replay(agent.world.observations, agent.world.actions)
+        if self.offline:
+            self.replay.add(Transitions.concatenate([self.offline]))
+        self.collector, self.best = Collector(make_env), BestAgent()
+        self.update = Update(agent, self.objective, learning_rate)
+        if compile or (compile is None and (ratio * steps or rounds * updates) >= _WORTH_COMPILING):
+            self.update.compile()
+        agent.planner.collecting = bool(steps)
+        self.round, self.automatic_optimization = 0, False
         self.curve: list[tuple[int, float]] = []
-        self.automatic_optimization = False
-        self.optimizer = sparse_adam(self, learning_rate)
+        self.losses: dict[str, Tensor] = {}
 
     @property
     def env_steps(self) -> int:
-        return self.collected.rows if self.collected else 0
+        return self.collector.steps
 
     @property
     def finished(self) -> bool:
         return self.env_steps >= self.steps if self.steps else self.round >= self.rounds
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimizer
+    def on_train_epoch_start(self) -> None:
+        self._first_step, self._made = self.env_steps, 0
+        self._length = max(self.round_steps, self.env_steps // 10)
+        self._old_world = copy_of_state(self.agent.world)
 
-    def train_dataloader(self) -> range:
-        return range(_STEPS_PER_EPOCH)
+    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        """End the round if it is over. Callbacks then see it ended."""
+        taken = self.env_steps - self._first_step
+        if self.steps and taken < self._length and not self.finished:
+            return None
+        if not self.steps and self._made < (1 - _SETTLING) * self.updates:
+            return None
+        self._settle(max(self.updates, round(self._ratio * taken)) - self._made)
+        self.round += 1
+        self.trainer.should_stop |= self.finished
+        return -1
+
+    def training_step(self, batch: int) -> None:
+        """One episode, with updates on the way; or offline, a stretch of updates."""
+        if not self.steps:
+            return self._learn([1.0] * int(np.ceil(min(_BLOCK, (1 - _SETTLING) * self.updates))))
+        most = min(max(1000, self.env_steps // 2), self.steps - self.env_steps)
+        rows, total, length, guided = list[Row](), 0.0, 0, self.agent.planner.guided
+        for row in self.collector.play(self.agent, most, self._seeded()):
+            rows.append(row)
+            total, length, taken = total + row.reward, length + 1, self.env_steps - self._first_step
+            if self.round and taken % _BLOCK == 0:
+                self._remember(rows)
+                self._learn([1.0] * (int((1 - _SETTLING) * self._ratio * taken) - self._made))
+        self._remember(rows)
+        if guided and self.agent.planner.improves_online and not self.finished:
+            self.best.record(self.agent, total, length)
+
+    @property
+    def _ratio(self) -> float:
+        return max(self.ratio, self.updates / self._length)
+
+    def _learn(self, paces: list[float], prepare: bool = False) -> None:
+        """An update at each of these multiples of the learning rates."""
+        torch.manual_seed(int(self._seeded(self._made, 1).integers(2**63)))
+        world = self.agent.world
+        if prepare or not self._made:
+            observed = self.replay.summary().to(self.device)
+            aim_lasso(self.agent, observed, world.observations, world.actions)
+            data = world.calibrate(observed)
+            self.objective.prepare(world, data, complete=self.env_steps >= self.steps)
+            self.agent.planner.prepare(world, data)
+        for pace in paces:
+            batch = self.replay.sample(self.batch_size, _RECENT if self.steps else 0.0)
+            self.losses = self.update(batch.to(self.device), self.manual_backward, pace)
+        self._made += len(paces)
+        check_finite(self.losses.items())
+
+    def _settle(self, updates: int) -> None:
+        self.collector.close()
+        self._learn(np.linspace(1, 0, max(updates, 1), endpoint=False).tolist(), prepare=True)
+        world, taken = self.agent.world, self.env_steps - self._first_step
+        self.agent.planner.finish(world)
+        self.objective.finish(self.agent.planner)
+        if self.held_out:
+            measure_horizon(world, self.held_out)
+        elif not self.round:
+            world.horizon.fill_(1)
+        elif taken >= self.round_steps // 2:  # A budget's last scrap says too little.
+            with with_state(world, self._old_world):  # Which never saw this round's steps.
+                horizon = measure_horizon(world, self.replay.since(len(self.replay) - taken))
+            world.horizon.fill_(horizon)
+
+    def _remember(self, rows: list[Row]) -> None:
+        """Move rows into the replay. Their episode may go on."""
+        if rows:
+            codecs = self.agent.world.observations, self.agent.world.actions
+            steps = episodes_of(rows, *codecs).transitions(*codecs)
+            steps.truncated[-1] = rows[-1].truncated
+            self.replay.add(steps)
+            rows.clear()
+
+    def _seeded(self, *keys: int) -> np.random.Generator:
+        return np.random.default_rng(
+            [self.seed, self.round, self.env_steps, self.global_rank, *keys]
+        )
 
     def check(self, trainer: lightning.Trainer) -> None:
         """Refuse a trainer that cannot run this loop."""
@@ -96,90 +181,27 @@ class Loop(lightning.LightningModule):
         if trainer.precision != "32-true":
             raise VamlError("The loop trains in float32. For lower precision, use model.bfloat16.")
 
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.update.optimizers
+
+    def train_dataloader(self) -> Iterator[int]:
+        return itertools.count()
+
     def on_train_start(self) -> None:
         self.check(self.trainer)
-        # A tape would miss DDP's messages, and what the user's hooks change in mid-round.
-        hooks = [self, *self.trainer.callbacks]  # type: ignore[attr-defined]
-        self._may_tape = self.trainer.world_size == 1 and not any(map(_is_users, hooks))
-        # A resumed optimiser was loaded on the CPU; this puts its step counts beside the weights.
-        self.optimizer.load_state_dict(self.optimizer.state_dict())
+        for optimizer in self.update.optimizers:  # Puts a resumed one's state beside the weights.
+            optimizer.load_state_dict(optimizer.state_dict())
 
-    def on_train_epoch_start(self) -> None:
-        rng = np.random.default_rng([self.seed, self.round, self.global_rank])
-        torch.manual_seed(int(rng.integers(2**63)))
-        new_steps = self._collect(rng) if self.steps else 0
-        if self.collected:
-            self._data = Transitions.concatenate(filter(None, [self.offline, self.collected]))
-        elif self.offline:
-            self._data = self.offline
-        self._data = self._data.to(self.device)
-        self.objective.prepare(self.agent.world, self._data, self.env_steps >= self.steps)
-        self.agent.planner.prepare(self.agent.world, self._data)
-        self._updates = max(self.updates, new_steps)
-        self.losses: dict[str, Tensor] = {}
-        # A tensor, so that a tape follows it.
-        self._rate = self.optimizer.param_groups[0]["lr"] = torch.zeros((), dtype=torch.float64)
-        self._next_update = Tape(self._update) if self._may_tape else self._update
-
-    def training_step(self, share: int) -> None:
-        first, last = (self._updates * part // _STEPS_PER_EPOCH for part in (share, share + 1))
-        for update in range(first, last):
-            decay = (1 + math.cos(math.pi * update / self._updates)) / 2
-            self._rate.fill_(self.learning_rate * (0.02 + 0.98 * decay))
-            self.losses = self._next_update()
-        check_finite(self.losses.items())
-
-    def on_train_batch_end(self, outputs: Any, batch: int, batch_idx: int) -> None:
-        if batch_idx < _STEPS_PER_EPOCH - 1:
-            return
-        # Here, since callbacks see the epoch's end before the module does.
-        self.agent.planner.finish(self.agent.world)
-        if self.held_out:
-            measure_horizon(self.agent.world, self.held_out)
-        self.round += 1
-        self.trainer.should_stop |= self.finished
+    def on_train_end(self) -> None:
+        self.collector.close()
+        if self.best.stand_in:
+            self.agent.load_state_dict(self.best.stand_in)
 
     def get_extra_state(self) -> dict[str, Any]:
-        collected = self.collected and list(self.collected)
-        return {"round": self.round, "curve": self.curve, "collected": collected}
+        counts = {"round": self.round, "env_steps": self.env_steps}
+        return counts | {"curve": self.curve, "best": self.best.state_dict()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.round, self.curve = state["round"], state["curve"]
-        self.collected = state["collected"] and Transitions(*state["collected"]).to("cpu")
-
-    def _update(self) -> dict[str, Tensor]:
-        batch = self._data.sample(self.batch_size)
-        planning = self.agent.planner.update(self.agent.world, batch)
-        total, losses = self.objective(self.agent.world, batch)
-        if planning is not None:
-            total, losses["planner"] = total + planning, planning
-        self.optimizer.zero_grad()
-        self.manual_backward(total)
-        self.optimizer.step()
-        return losses
-
-    def _collect(self, rng: np.random.Generator) -> int:
-        """Add a round's real steps to `collected`, even if the environment fails halfway."""
-        assert self.make_env is not None
-        world, rows = self.agent.world, list[Row]()
-        least = max(self.round_steps, self.env_steps // 10)
-        most = min(max(self.round_steps // 2, self.env_steps // 2, 1), self.steps - self.env_steps)
-        with self.make_env() as env:
-            try:
-                for row in explore(env, self.agent, least, most, rng):
-                    rows.append(row)
-            finally:
-                if rows:
-                    fresh = episodes_of(rows, env).transitions(world.states, world.actions)
-                    self.collected = Transitions.concatenate(filter(None, [self.collected, fresh]))
-        # The new steps are held out until the updates begin. A budget's last scrap says too little.
-        if not self.round:
-            world.horizon.fill_(1)
-        elif fresh.rows >= self.round_steps // 2:
-            measure_horizon(world, fresh)
-        return fresh.rows
-
-
-def _is_users(hooks: object) -> bool:
-    known = type(hooks).__module__.startswith(("vaml.", "lightning."))
-    return not known or isinstance(hooks, LambdaCallback)
+        self.collector.steps = state["env_steps"]
+        self.best.load_state_dict(state["best"])

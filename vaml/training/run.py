@@ -11,8 +11,9 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from vaml.errors import VamlError
-from vaml.training.callbacks import Progress, Recorder
-from vaml.training.checkpoint import CHECKPOINT, load_checkpoint
+from vaml.training.callbacks import PatientInterrupt, Progress, Recorder
+from vaml.training.checkpoint import CHECKPOINT, restore
+from vaml.training.journal import DATA, Journal
 from vaml.training.loop import Loop
 
 
@@ -31,19 +32,21 @@ def train(
 ) -> dict[str, Any]:
     """Run the loop to its end, and return what `metrics.json` holds.
 
-    The agent plays `curve_episodes` after each round, and `episodes` after the last. `on_start`
-    is called once the checkpoint and the trainer's options have been accepted.
+    The agent plays up to `curve_episodes` after each round, and `episodes` after the last.
+    `on_start` is called once the checkpoint and the trainer's options have been accepted.
     """
     out = Path(out)
-    if (out / CHECKPOINT).exists():
-        if not resume:
-            raise VamlError(f"{out} already holds a run. Resume it, or choose another folder.")
-        load_checkpoint(loop, out)
-    elif (out / "metrics.json").exists() and _metrics(out).get("rounds", 0) > 1:
+    journal = Journal(out)
+    if not resume and any((out / name).exists() for name in (CHECKPOINT, DATA)):
+        raise VamlError(f"{out} already holds a run. Resume it, or choose another folder.")
+    has_trained = (out / "metrics.json").exists() and _metrics(out).get("rounds", 0) > 1
+    if has_trained and not (out / CHECKPOINT).exists():
         raise VamlError(f"{out} holds a run, but no {CHECKPOINT}. Restore it, or use a new folder.")
+    if resume:
+        restore(loop, journal)
     if not loop.finished:
         uses_ddp = strategy == "ddp" or (strategy == "auto" and devices != 1)
-        recorder = Recorder(out, episodes, curve_episodes)
+        recorder = Recorder(journal, episodes, curve_episodes)
         with warnings.catch_warnings():
             # The loop draws its own batches, and logs once a round.
             warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
@@ -56,7 +59,7 @@ def train(
                 # Some losses leave some weights without a gradient.
                 strategy="ddp_find_unused_parameters_true" if uses_ddp else strategy,
                 logger=recorder.logger,
-                callbacks=[recorder, Progress()] if progress else [recorder],
+                callbacks=[recorder, PatientInterrupt(), *[Progress()] * progress],
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,

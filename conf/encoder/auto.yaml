@@ -1,0 +1,2 @@
+# mlp where more than 128 coordinates vary, and otherwise none.
+name: auto

@@ -1,0 +1,58 @@
+"""The default loss: the value-aware one, anchored in the coordinates that take part in the task."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vaml.data import Transitions
+from vaml.distributions import continuous_part
+from vaml.features import Features, evaluate
+from vaml.features.relevance import relevance
+from vaml.losses.value_aware import value_aware
+from vaml.models import Transition
+from vaml.registry import register
+from vaml.scales import spread
+from vaml.spaces import Codec
+
+
+@register("loss", "anchored")
+def anchored(
+    model: Transition,
+    batch: Transitions,
+    features: Features,
+    weights: Tensor,
+    anchor: float = 0.2,
+    samples: int = 2,
+) -> Tensor:
+    """value_aware / mean |φ(x') - φ(x)|² + anchor · Σ_j w_j (e_j² + (σ_j - √(π/2) |e_j|)²).
+
+    e is the error of the model's mean on the continuous coordinates, σ its standard deviation, and
+    w are `anchor_weights`. A young value ignores much that a better one will need. The anchor has
+    the model fit that too, and gives it a spread as wide as its errors.
+    """
+    law = model(batch.states, batch.actions)
+    loss = value_aware(lambda *_: law, batch, features, samples)
+    continuous = continuous_part(law)
+    if continuous is None:
+        return loss
+    with torch.no_grad():
+        before, after = evaluate(features, torch.stack([batch.states, batch.next_states]))
+        change = (after - before).square().sum(-1).mean()
+    error = continuous.mean - batch.next_states[:, : len(weights)]
+    misfit = continuous.stddev - math.sqrt(math.pi / 2) * error.detach().abs()
+    moments = ((error.square() + misfit.square()) * weights).sum(-1)
+    loss = loss / change.where(change > 0, torch.inf)
+    return loss + anchor * moments.masked_fill(batch.terminated, 0.0)
+
+
+def anchor_weights(data: Transitions, states: Codec, actions: Codec) -> Tensor:
+    """A share for each continuous coordinate, over the variance of its change, `[C]`.
+
+    Relevant coordinates share equally. All the others together count as one more.
+    """
+    values = data.states[:, : states.continuous]
+    changes = data.next_states[:, : states.continuous] - values
+    relevant = relevance(data, states, actions)
+    shares = relevant + (1 - relevant) / (1 - relevant).sum().clamp(min=1)
+    return shares / shares.sum() / spread(changes, torch.inf, values).square()

@@ -1,0 +1,121 @@
+"""From observations to the states that a model predicts, and back."""
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vaml.data import Transitions
+from vaml.errors import check_positive
+from vaml.networks import Averaged, Network
+from vaml.registry import register
+from vaml.scales import spread
+from vaml.spaces import Codec
+
+_WIDE = 128
+
+
+@register("encoder", "none")
+class Encoder(nn.Module):
+    """The identity: the model's states are the observations. Other encoders extend it."""
+
+    def __init__(self, observations: Codec) -> None:
+        super().__init__()
+        self.observations = self.states = observations
+
+    @property
+    def latent(self) -> bool:
+        return self.states is not self.observations
+
+    def calibrate(self, observations: Tensor) -> None:
+        """Adapt to the scale of the data, `[N, O]`."""
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """States `[..., D]` for observations `[..., O]`."""
+        return observations
+
+    def decode(self, states: Tensor) -> Tensor:
+        """The likeliest observations `[..., O]` behind states `[..., D]`."""
+        return states
+
+    def transitions(self, steps: Transitions) -> Transitions:
+        """Observed steps as steps between states."""
+        return steps._replace(states=self(steps.states), next_states=self(steps.next_states))
+
+    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor | None]:
+        """Likewise, with gradients to the encoder from the first states, and the decoder's loss."""
+        return steps, None
+
+
+@register("encoder", "mlp")
+class MLPEncoder(Encoder):
+    """z = LayerNorm(network(x)), `size` wide: the features φ of the paper's equation 9, learned.
+
+    The model then predicts E φ(x') directly. Reward, termination, value and the model's own error
+    train φ(x), against φ(x') from a running average, which is also what the agent acts on. A
+    decoder learns alongside and sends no gradient back, so it shows what φ keeps.
+    """
+
+    centre: Tensor
+    unit: Tensor
+
+    def __init__(
+        self,
+        observations: Codec,
+        size: int = 64,
+        width: int = 128,
+        sparsity: float = 4.0,
+        averaging: float = 0.05,
+    ) -> None:
+        super().__init__(observations)
+        check_positive(size=size, averaging=averaging)
+        self.states = Codec(Box(-(size**0.5), size**0.5, (size,)))
+        network = Network([observations], size, width, 1, sparsity=sparsity, layer_norm=True)
+        nn.init.uniform_(network.last, -(width**-0.5), width**-0.5)
+        self.network = Averaged(network, averaging)
+        self.sizes = [observations.continuous, *observations.categories]
+        self.decoder = Network([self.states], sum(self.sizes), width, 1)
+        self.register_buffer("centre", torch.zeros(observations.continuous))
+        self.register_buffer("unit", torch.ones(observations.continuous))
+
+    def calibrate(self, observations: Tensor) -> None:
+        values = observations[:, : self.observations.continuous]
+        centre, unit = values.mean(0), spread(values)
+        for network in (self.network.online, self.network.average):
+            network.calibrate(observations, keep=not self.decoder.untrained)
+        if not self.decoder.untrained:
+            self.decoder.rescale_outputs(self.unit / unit, (self.centre - centre) / unit)
+        self.centre.copy_(centre)
+        self.unit.copy_(unit)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return _normalised(self.network.average(observations))
+
+    def decode(self, states: Tensor) -> Tensor:
+        values, *logits = self.decoder(states).split(self.sizes, -1)
+        parts = [part.argmax(-1, keepdim=True) for part in logits]
+        return torch.cat([torch.addcmul(self.centre, values, self.unit), *parts], -1)
+
+    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor]:
+        states, next_states = (
+            _normalised(self.network.online(steps.states)),
+            self(steps.next_states),
+        )
+        values, *logits = self.decoder(next_states).split(self.sizes, -1)
+        real, labels = steps.next_states.tensor_split([self.observations.continuous], -1)
+        loss = (values - (real - self.centre) / self.unit).square().sum(-1).mean()
+        for part, label in zip(logits, labels.long().unbind(-1), strict=True):
+            loss = loss + functional.cross_entropy(part, label)
+        return steps._replace(states=states, next_states=next_states), loss / self.observations.size
+
+
+def is_wide(observations: Codec, data: Transitions | None = None) -> bool:
+    """Whether a latent state suits better: more coordinates vary than a model should predict."""
+    varying = observations.continuous
+    if data is not None:
+        varying = int((spread(data.states[:, :varying], fallback=0.0) > 0).sum())
+    return varying > _WIDE
+
+
+def _normalised(outputs: Tensor) -> Tensor:
+    return functional.layer_norm(outputs, outputs.shape[-1:])

@@ -1,0 +1,70 @@
+"""The units in which networks see their inputs and give their outputs."""
+
+import torch
+from torch import Tensor, nn
+
+_KNEE = 3.0  # This many units below the centre, a `Scale` starts to grow exponentially.
+_DRIFT = 0.005
+
+
+def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = None) -> Tensor:
+    """Standard deviations of `[N, D]`, or `fallback` where a column varies only by rounding."""
+    deviation = (values - values.mean(0)).square().mean(0).sqrt()
+    rounding = 1e-6 * (values if magnitude is None else magnitude).abs().mean(0)
+    return deviation.where(deviation > rounding, fallback)
+
+
+def upper_spread(values: Tensor) -> Tensor:
+    """The median of `[N]`, and the root mean square distance of the values above it, `[2]`.
+
+    Far lower values hardly count, so a few disasters do not hide the differences between good
+    outcomes. Where none lies above the median, those below it are measured.
+    """
+    median = values.median()
+    gaps = values - median
+    counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
+    unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
+    return torch.stack([median, unit.maximum(0.01 * gaps.abs().mean())])
+
+
+class Scale(nn.Module):
+    """Turns a network's output o into a reward or a value: y = centre + unit·g(o).
+
+    g(o) is o above zero and 3 sinh(o/3) below, so one network resolves both small differences
+    near the best outcomes and losses a thousand times larger. Centre and unit drift towards the
+    last `aim`, a little with each update, and the network keeps up.
+    """
+
+    current: Tensor  # [2]: centre and unit
+    goal: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("current", torch.zeros(2))
+        self.register_buffer("goal", torch.zeros(2))
+
+    @property
+    def unit(self) -> Tensor:
+        return self.current[1]
+
+    def aim(self, goal: Tensor) -> None:
+        """Head for this centre and unit. With a unit of zero nothing is learned yet, so jump."""
+        self.goal.copy_(goal)
+        if not self.unit:
+            self.current.copy_(goal)
+
+    def after_update(self, learning_rate: float) -> None:
+        self.current.lerp_(self.goal, _DRIFT)
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        below = (outputs / _KNEE).clamp(-12, 0).sinh()
+        return torch.addcmul(self.current[0], outputs.relu().add(below, alpha=_KNEE), self.unit)
+
+    def slope(self, outputs: Tensor) -> Tensor:
+        """dy/do, without gradient: the size of an error that counts as one at these outputs."""
+        return self.unit * (outputs.detach() / _KNEE).clamp(-12, 0).cosh()
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """((y - target) / slope)². No weight depends on a target, so y learns their mean."""
+        slope = self.slope(outputs)
+        return ((self(outputs) - targets) / slope.where(slope > 0, torch.inf)).square()

@@ -1,0 +1,58 @@
+"""A run's real steps on disk, at a cost that follows the new ones."""
+
+import dataclasses
+from pathlib import Path
+
+from vaml.data import Episodes, arrays, read_episodes
+from vaml.errors import VamlError
+
+DATA = "data.npz"
+_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated")
+
+
+class Journal:
+    """`data.npz`, and the later steps in files beside it that are named by their first step.
+
+    The files are merged into `data.npz` whenever they hold as many steps as it does, so a step is
+    written three times on average.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.merged = self.steps = 0
+
+    def read(self) -> Episodes | None:
+        """Every step, in order."""
+        pieces = [read_episodes(self.folder / DATA)] if (self.folder / DATA).exists() else []
+        self.merged = self.steps = sum(map(len, pieces))
+        while (path := self._part(self.steps)).exists():
+            pieces.append(read_episodes(path))
+            self.steps += len(pieces[-1])
+        if any(path > self._part(self.steps) for path in self._parts()):
+            raise VamlError(
+                f"{self.folder} lacks the steps from {self.steps} on. Restore its files."
+            )
+        if len(pieces) < 2:
+            return pieces[0] if pieces else None
+        joined = {name: arrays.concatenate([getattr(p, name) for p in pieces]) for name in _COLUMNS}
+        return dataclasses.replace(pieces[-1], has_next=None, **joined)  # type: ignore[arg-type]
+
+    def append(self, episodes: Episodes) -> None:
+        episodes.save(self._part(self.steps))
+        self.steps += len(episodes)
+
+    def merge(self, always: bool = False) -> None:
+        if self.steps > self.merged and (always or self.steps >= 2 * self.merged):
+            episodes = self.read()
+            assert episodes is not None
+            episodes.save(self.folder / DATA)
+            self.merged = self.steps
+        if self.steps == self.merged:
+            for path in self._parts():
+                path.unlink()
+
+    def _part(self, first: int) -> Path:
+        return self.folder / f"data-{first:012}.npz"
+
+    def _parts(self) -> list[Path]:
+        return list(self.folder.glob(f"data-{'[0-9]' * 12}.npz"))

@@ -1,0 +1,68 @@
+"""Guarding the saved agent against a late collapse."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+_EPISODES, _STEPS = 3, 2000  # The least that a stretch of episodes holds.
+
+
+class BestAgent:
+    """Keeps the weights that did best over a stretch of training episodes.
+
+    They stand in for the latest weights only while the latest stretch is clearly worse: by more
+    than three standard errors of the best stretch's mean, and by a fiftieth of all that was
+    gained. So luck alone does not bring back an old agent.
+    """
+
+    def __init__(self) -> None:
+        self.stretch: list[tuple[float, int]] = []  # Returns and lengths.
+        self.worst, self.best, self.bar = np.inf, -np.inf, -np.inf
+        self.weights: dict[str, Tensor] = {}
+        self.slumped = False
+
+    def record(self, agent: nn.Module, total: float, length: int) -> None:
+        """Count an episode that the agent has just played to its end."""
+        self.stretch.append((total, length))
+        steps = sum(length for _, length in self.stretch)
+        while len(self.stretch) > _EPISODES and steps - self.stretch[0][1] >= _STEPS:
+            steps -= self.stretch.pop(0)[1]
+        if len(self.stretch) < _EPISODES or steps < _STEPS:
+            return
+        returns = np.array([total for total, _ in self.stretch])
+        mean, error = float(returns.mean()), float(returns.std(ddof=1) / len(returns) ** 0.5)
+        self.worst = min(self.worst, mean)
+        if mean > self.best:
+            self.best, self.weights = mean, copy_of_state(agent)
+            self.bar = mean - max(3 * error, 0.02 * (mean - self.worst))
+        self.slumped = mean < self.bar
+
+    @property
+    def stand_in(self) -> dict[str, Tensor] | None:
+        return self.weights if self.slumped else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def copy_of_state(module: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+@contextmanager
+def with_state(module: nn.Module, state: Mapping[str, Tensor] | None) -> Iterator[None]:
+    """Give a module other weights for a while, or with None leave it as it is."""
+    own = state and copy_of_state(module)
+    if state:
+        module.load_state_dict(state)
+    try:
+        yield
+    finally:
+        if own:
+            module.load_state_dict(own)

@@ -1,0 +1,72 @@
+"""One gradient update of a world and its planner."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vaml.agent import Agent
+from vaml.data import Transitions
+from vaml.optimiser import adam, held_fixed, trainable
+from vaml.training.objective import Objective
+
+
+class Update:
+    """The world descends the objective, and the planner its own loss, each by its own optimiser.
+
+    The planner's gradient passes through the model and the heads without training them. It does
+    train the encoder.
+    """
+
+    def __init__(self, agent: Agent, objective: Objective, learning_rate: float) -> None:
+        self.agent, self.objective = agent, objective
+        optimizers = adam(agent.world, learning_rate), agent.planner.optimizer()
+        self.optimizers = [optimizer for optimizer in optimizers if optimizer]
+        self._rates = [optimizer.param_groups[0]["lr"] for optimizer in self.optimizers]
+        self._dynamics = trainable(agent.world.model) + trainable(agent.world.heads)
+        self._plan: Callable[..., Any] = agent.planner.update
+        self._fit: Callable[..., Any] = objective.forward
+
+    def compile(self) -> None:
+        self._fit = _Compiled(self.objective.forward)
+        if self.agent.planner.compilable:
+            self._plan = _Compiled(self.agent.planner.update)
+
+    def __call__(
+        self, observed: Transitions, backward: Callable[[Tensor], None], pace: float = 1.0
+    ) -> dict[str, Tensor]:
+        """Learn from a batch, at `pace` times the learning rates, and return each loss."""
+        world = self.agent.world
+        batch, decoding = world.encoder.for_learning(observed)
+        with held_fixed(self._dynamics):
+            planning = self._plan(world, batch)
+        total, losses = self._fit(world, batch, self.agent.planner)
+        for name, loss in [("planner", planning), ("decoder", decoding)]:
+            if loss is not None:
+                total, losses[name] = total + loss, loss
+        backward(total)
+        for optimizer, rate in zip(self.optimizers, self._rates, strict=True):
+            optimizer.param_groups[0]["lr"] = pace * rate
+            optimizer.step()
+            optimizer.zero_grad()
+        return losses
+
+
+class _Compiled:
+    """A function under `torch.compile` or, where that fails for want of a compiler, as it is."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        options: Any = {"fallback_random": True}  # Torch's own generator is the faster one.
+        self.plain, self.fast = function, torch.compile(function, dynamic=False, options=options)
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self.fast(*arguments)
+        except RuntimeError as error:
+            result = self.plain(*arguments)  # A fault of the function's own is raised here.
+            self.fast = self.plain
+            cause = str(error).strip().splitlines()[0]
+            warnings.warn(f"Training goes on without torch.compile: {cause}", stacklevel=2)
+            return result
