@@ -89,7 +89,7 @@ def test_runs_never_share_or_overwrite_a_folder(vaml_command):
         ("+model.widht=3", "model.widht"),
         ("+loss.mle.weight=1", r"loss=\[vaml,mle\]"),
         ("planner.gamma=1.5", "gamma"),
-        ("env.id=FrozenLake-v1 planner.width=128", "add planner=fvi"),
+        ("env.id=FrozenLake-v1 planner.width=32", "add planner=fvi"),
         ("env.id=FrozenLake-v1 +planner.optimsm=2", "planner.optimsm"),
         ("reward=toys:missing", "toys:missing"),
         ("env.id=Random-v0 +env.kwargs.observation=text", "Text"),
@@ -125,31 +125,43 @@ def test_a_failing_environment_keeps_the_steps_so_far(fault, error, message, vam
     assert len(vaml.read_episodes("run/data.npz")) == 14
 
 
+def test_steps_taken_before_a_failure_count_when_the_run_resumes(vaml_command):
+    os.environ["TOY_FAULTS"] = "1"
+    with pytest.raises(RuntimeError, match="broke"):
+        vaml_command("train env.id=Random-v0 +env.kwargs.fault=raise steps=20 out=run", QUICK)
+    before = vaml.read_episodes("run/data.npz").rewards
+    vaml_command("train out=run resume=true evaluation.episodes=1")
+    after = vaml.read_episodes("run/data.npz").rewards
+    assert (len(before), len(after)) == (14, 20) and (after[:14] == before).all()
+    assert not list(Path("run").glob("data-*"))
+
+
 def test_a_nan_loss_keeps_the_steps_so_far(vaml_command):
     with pytest.raises(SystemExit, match=r"loss became (nan|inf)"):
         vaml_command(REACH, "steps=30 loop.learning_rate=1e30 out=run")
-    assert len(vaml.read_episodes("run/data.npz")) == 10
+    assert len(vaml.read_episodes("run/data.npz")) == 20
 
 
 def crash_in_round(monkeypatch, number):
-    update = vaml.training.Loop._update
+    settle = vaml.training.Loop._settle
 
-    def failing(loop):
+    def failing(loop, updates):
         if loop.round == number:
             raise MemoryError
-        return update(loop)
+        return settle(loop, updates)
 
-    monkeypatch.setattr(vaml.training.Loop, "_update", failing)
+    monkeypatch.setattr(vaml.training.Loop, "_settle", failing)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        "env.id=Reach-v0 steps=40 loss=value_equivalence",
-        "env.id=Reach-v0 steps=40 planner=cem model.members=2",
-        "env.id=Reach-v0 steps=40 planner=mppi loss=multi_step",
-        "env.id=CartPole-v1 steps=40 planner=linear",
-        "env.id=FrozenLake-v1 steps=40",
+        "env.id=Reach-v0 steps=80 loss=value_equivalence planner.random_steps=20",
+        "env.id=Pendulum-v1 env.time_limit=70 steps=280 encoder=mlp",
+        "env.id=Reach-v0 steps=80 planner=cem model.members=2 planner.random_steps=0",
+        "env.id=Reach-v0 steps=80 planner=mppi loss=multi_step",
+        "env.id=CartPole-v1 steps=150 planner=linear",
+        "env.id=FrozenLake-v1 steps=120",
         "data=logs/data.npz loop.rounds=4",
     ],
 )
@@ -173,7 +185,7 @@ def test_a_finished_run_can_be_extended_but_not_changed(planner, vaml_command):
     with pytest.raises(SystemExit, match="foo"):
         vaml_command("train out=run resume=true steps=40 +trainer.foo=1")
     vaml_command("train out=run resume=true steps=40")
-    assert metrics("run")["curve"][:2] == curve
+    assert metrics("run")["curve"][:-1] == curve
     assert metrics("run")["env_steps"] == 40
     assert vaml.load_agent("run").act(np.zeros(6)).shape == (6,)
 
@@ -209,10 +221,10 @@ def test_a_stored_run_imports_nothing_that_the_caller_does_not_name(vaml_command
     ],
 )
 def test_a_spoiled_checkpoint_is_refused(spoil, message, vaml_command):
-    vaml_command(REACH, "steps=15 out=run")
+    vaml_command(REACH, "steps=30 out=run")
     spoil(Path("run/checkpoint.pt"))
     with pytest.raises(SystemExit, match=message):
-        vaml_command("train out=run resume=true steps=20")
+        vaml_command("train out=run resume=true steps=40")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(vaml_command, monkeypatch):
@@ -237,7 +249,7 @@ def test_offline_data_needs_no_environment_and_can_seed_an_online_run(vaml_comma
     assert "log_likelihood" in vaml_command("evaluate run=offline data=logs/data.npz")
     vaml_command(REACH, "data=logs/data.npz steps=10 seed=1 out=seeded")
     assert metrics("seeded")["env_steps"] == 10
-    assert len(vaml.load_world("seeded").visits.unique(dim=0)) == 60
+    assert len(vaml.load_world("seeded").origins.visits.unique(dim=0)) == 60
 
 
 def test_text_labels_are_recorded_and_never_matched_to_an_environment(vaml_command):
@@ -294,7 +306,7 @@ def test_a_missing_extra_names_the_install_command(vaml_command, monkeypatch):
     ("options", "target"),
     [
         ("env.id=CliffWalking-v1 steps=2000 loop.updates=300", -13),
-        ("env.id=Reach-v0 steps=1000", -7),  # The optimum is -3.2; idling, -20.
+        ("env.id=Reach-v0 steps=400", -7),  # The optimum is -3.2; idling, -20.
     ],
 )
 def test_it_learns(options, target, vaml_command):
@@ -328,7 +340,7 @@ def test_evaluate_can_change_the_environment(vaml_command):
 def test_a_loss_waits_for_repeated_draws_until_the_data_is_complete(vaml_command):
     with pytest.raises(SystemExit, match="comes up 8 times"):
         vaml_command("train env.id=Blackjack-v1 loss=box steps=30 out=run", QUICK)
-    assert metrics("run")["env_steps"] == 20
+    assert len(vaml.read_episodes("run/data.npz")) == 30
 
 
 def test_a_report_has_room_for_many_long_labels(tmp_path):

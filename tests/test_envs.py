@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from toys import ACTIONS, OBSERVATIONS, Known, box, chain, known_world, transiti
 
 from vaml import Codec, ModelEnv, ModelVectorEnv, VamlError, World
 from vaml.envs import make_env, run_episodes
+from vaml.envs.make import time_limit_of
 from vaml.envs.sb3 import ModelVecEnv
 from vaml.models import Gaussian
 
@@ -125,3 +128,19 @@ def test_distractors_follow_their_rule_and_leave_the_task_alone():
 
 def test_episodes_end_without_a_time_limit():
     assert len(run_episodes(lambda: make_env("CliffWalking-v1"), lambda _: 0, 1)) == 1000
+
+
+def test_a_repeated_action_adds_up_rewards_and_shortens_the_time_limit():
+    once, twice = (make_env("Pendulum-v1", repeat=times, time_limit=5) for times in (1, 2))
+    once.reset(seed=0), twice.reset(seed=0)
+    rewards = [once.step(STILL)[1] for _ in range(5)]
+    steps = [twice.step(STILL) for _ in range(3)]
+    assert [step[1] for step in steps] == [sum(rewards[:2]), sum(rewards[2:4]), rewards[4]]
+    assert steps[-1][3] and time_limit_of(twice) == 3
+
+
+def test_deepmind_control_needs_no_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    make = partial(make_env, "shimmy:dm_control/cartpole-swingup-v0", repeat=2, distractors=3)
+    episodes = run_episodes(make, lambda _: STILL, 1)
+    assert len(episodes) == episodes.time_limit == 500

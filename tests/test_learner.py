@@ -6,7 +6,7 @@ from toys import box, transitions
 
 import vaml
 from vaml.features import Polynomial
-from vaml.losses import Term, likelihood, multi_step, vagram, value_aware
+from vaml.losses import Term, anchored, likelihood, multi_step, vagram, value_aware
 from vaml.models import Gaussian
 from vaml.training import WorldLearner
 
@@ -33,6 +33,7 @@ def walks():
     "term",
     [
         Term(likelihood),
+        Term(anchored, lambda x: x),
         Term(value_aware, Polynomial(box(1))),
         Term(vagram, torch.nn.Linear(1, 1)),
         Term(multi_step, lambda x: x, horizon=2),
@@ -64,10 +65,10 @@ def test_shuffled_rows_are_not_taken_for_episodes():
     learner = WorldLearner(vaml.World(Gaussian(box(1), box(1))), term)
     with pytest.warns(UserWarning, match="order of their episodes"):
         lightning.Trainer(max_steps=1, **QUIET).fit(learner, data.loader(8), walks().loader(64))
-    assert term.data.ends.float().mean() > 0.99
+    assert len(learner.world.origins.starts.unique()) > 500
 
 
 def test_a_critic_without_gradients_is_refused():
     term = Term(value_aware, lambda x: x.detach())
     with pytest.raises(vaml.VamlError, match="No gradient"):
-        term(Gaussian(box(1), box(1)), walks())
+        term(Gaussian(box(1), box(1)), walks(), term.features)

@@ -6,11 +6,11 @@ import torch
 from toys import Known, box, discrete, fit, transitions
 
 from vaml import VamlError
-from vaml.data import Outcomes, Windows
+from vaml.data import Outcomes
 from vaml.distributions import Finite
 from vaml.features import Aggregation, Fourier, Polynomial
+from vaml.losses import Term, anchored, likelihood, multi_step, outside, vagram, value_aware
 from vaml.losses import box as box_loss
-from vaml.losses import likelihood, multi_step, outside, vagram, value_aware
 from vaml.models import FiniteExponential, Gaussian
 
 
@@ -72,7 +72,6 @@ def test_gradients_match_theorem_1_and_equation_14():
 def test_a_live_critic_drives_the_model_and_is_not_trained(loss):
     critic, model = torch.nn.Linear(2, 1), Gaussian(box(2), box(1), members=2)
     batch = transitions(torch.randn(8, 2), torch.randn(8, 1), torch.randn(8, 2))
-    batch = Windows.at(batch, torch.arange(8), 2) if loss is multi_step else batch
     rows = loss(model, batch, lambda states: critic(states)[:, 0])
     rows.mean().backward()
     assert rows.shape == (2, 8)
@@ -88,26 +87,52 @@ def test_vagram_weights_each_error_by_the_slope():
     assert loss.item() == pytest.approx((3 * 1) ** 2 + (4 * 2) ** 2)
 
 
-def test_multi_step_compounds_errors_and_stops_at_an_episodes_end():
-    states = torch.tensor([[0.0], [1], [100], [101], [102], [200]])
-    terminated, truncated = torch.arange(6) == 4, torch.arange(6) == 1
-    data = transitions(states, 0 * states, states + 1, None, terminated, truncated)
-    model = Known(box(1), box(1), lambda x, a: x + 2)
-    loss = multi_step(model, Windows.at(data, torch.arange(6), 3), lambda x: x)
-    assert (3 * loss[0]).tolist() == pytest.approx([1 + 4, 1, 1 + 4, 1, 0, 1], abs=1e-2)
+def test_multi_step_weighs_an_error_by_what_it_leads_to():
+    ones = torch.ones(2, 1)
+    batch = transitions(ones, 0 * ones, 3 * ones, terminated=torch.tensor([False, True]))
+    model = Known(box(1), box(1), lambda x, a: 2 * x)  # Off by 1, then 2, then 4.
+    loss = multi_step(model, batch, lambda x: x, horizon=3)
+    assert (3 * loss[0]).tolist() == pytest.approx([1 + 4 + 16, 0], abs=1e-2)
 
 
-def test_multi_step_gradient_on_a_finite_model_matches_matrix_powers():
+def test_multi_step_on_a_finite_model_is_stationary_at_the_truth():
     model, values = table(3), torch.tensor([0.0, 1.0, 3.0])
-    weight = torch.nn.init.normal_(model.natural.weight)
-    moves = weight[0].softmax(-1)
-    exact = ((moves[0] @ values - 1) ** 2 + (moves[0] @ moves @ values - 3) ** 2) / 2
-    path = torch.tensor([[0.0], [1.0]])
-    windows = Windows.at(transitions(path, 0 * path, path + 1), torch.zeros(200_000).long(), 2)
-    sampled = multi_step(model, windows, lambda x: values[x[:, 0].long()]).mean()
-    torch.testing.assert_close(
-        *(torch.autograd.grad(x, weight) for x in (sampled, exact)), atol=0.02, rtol=0
-    )
+    moves = torch.nn.init.normal_(model.natural.weight)[0].detach().softmax(-1)
+
+    def slope(law):
+        data = from_state_zero(law.multinomial(200_000, replacement=True))
+        loss = multi_step(model, data, lambda x: values[x[:, 0].long()], horizon=2).mean()
+        return torch.autograd.grad(loss, model.natural.weight)[0].abs().max()
+
+    assert slope(moves[0]) < 0.02 < 0.2 < slope(torch.tensor([0, 0, 1.0]))
+
+
+@pytest.mark.parametrize("loss", [likelihood, value_aware, anchored, multi_step, vagram])
+def test_actions_that_react_to_the_noise_bias_no_loss(loss):
+    """x' = x + a + ε under a ≈ -x, in one long episode."""
+    states, actions = [torch.zeros(1)], []
+    for noise, dither in torch.randn(8000, 2, 1):
+        actions.append(-states[-1] + 0.3 * dither)
+        states.append(states[-1] + actions[-1] + noise)
+    data = transitions(torch.stack(states[:-1]), torch.stack(actions), torch.stack(states[1:]))
+    slopes = torch.zeros(2, requires_grad=True)
+    model = Known(box(1), box(1), lambda x, a: slopes[0] * x + slopes[1] * a, scale=1.0)
+    term = Term(loss)
+    term.prepare(model, data)
+    fit([slopes], lambda: term(model, data.sample(2000), lambda x: x), 400, 0.05)
+    assert slopes.tolist() == pytest.approx([1, 1], abs=0.12)
+
+
+def test_the_anchor_fits_what_the_value_ignores_and_its_spread():
+    states, actions = torch.randn(4000, 2), torch.randn(4000, 1)
+    data = transitions(states, actions, states + actions + 0.3 * torch.randn(4000, 2))
+    model, term = Gaussian(box(2), box(1), width=16), Term(anchored)
+    model.calibrate(data)
+    term.prepare(model, data)
+    fit(model.parameters(), lambda: term(model, data.sample(256), lambda x: x[:, 0]), 500)
+    law = model(data.states, data.actions)
+    assert (law.mean - states - actions)[0, :, 1].std() < 0.06
+    assert law.stddev[0, :, 1].mean().item() == pytest.approx(0.3, rel=0.1)
 
 
 def test_box_loss_is_equation_26():

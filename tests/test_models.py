@@ -12,7 +12,7 @@ from vaml import Codec, VamlError, World
 from vaml.diagnostics import diagnose, measure_horizon
 from vaml.features import RBF
 from vaml.losses import likelihood
-from vaml.models import Gaussian, exponential
+from vaml.models import Gaussian, MLPEncoder, exponential
 
 MODELS = {
     "gaussian": Gaussian,
@@ -102,6 +102,44 @@ def test_a_constant_column_gives_ordinary_numbers():
     assert world.predict([[7.1, 1.0]], [[0.0]])[0] == pytest.approx([7.1, 0.5], abs=0.3)
 
 
+def test_calibrating_a_trained_world_changes_no_prediction():
+    states, actions = torch.randn(200, 2), torch.randn(200, 1)
+    data = transitions(states, actions, states + actions.sin(), states[:, 0])
+    world = World(Gaussian(box(2), box(1), members=2))
+    world.calibrate(data)
+    fit(world.parameters(), lambda: likelihood(world.model, data) + world.head_loss(data), 20)
+    law, outcome = world.model(states, actions), world.heads(states, actions)
+    world.calibrate(
+        transitions(3 * states + 4, actions, 3 * data.next_states + 9, 5 * data.rewards)
+    )
+    assert world.model.unit.min() > 1.5
+    torch.testing.assert_close(world.model(states, actions).mean, law.mean, atol=1e-4, rtol=0)
+    torch.testing.assert_close(world.model(states, actions).stddev, law.stddev, atol=0, rtol=0.1)
+    torch.testing.assert_close(world.heads(states, actions), outcome, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("observation", OBSERVATIONS)
+def test_a_latent_world_answers_in_observations_and_its_decoder_trains_nothing_else(
+    observation, tmp_path
+):
+    observations, actions = Codec(OBSERVATIONS[observation]), box(1)
+    rows = random_rows(observations, 30)
+    data, encoder = transitions(rows, torch.zeros(30, 1), rows), MLPEncoder(observations, 16)
+    world = World(Gaussian(encoder.states, actions), encoder=encoder)
+    world.calibrate(data)
+    fit(world.parameters(), lambda: encoder.for_learning(data)[1], 300, 0.03)
+    assert encoder.network.online.first.grad is None
+    world.save(tmp_path)
+    loaded, arguments = vaml.load_world(tmp_path), (observations.decode(rows), np.zeros((30, 1)))
+    errors = observations.encode(loaded.predict(*arguments)) - rows
+    assert (errors.abs().mean(0) < 0.1 * rows.std(0)).all()
+    assert len(diagnose(loaded, data).fit) == observations.size
+    assert loaded.uncertainty(*arguments).shape == (30,)
+    env = vaml.ModelEnv(loaded, branch=False)
+    assert observations.space.contains(env.reset(seed=0)[0])
+    assert observations.space.contains(env.step([0.0])[0])
+
+
 def test_scales_are_saved(tmp_path):
     states = 1000 + torch.randn(50, 1)
     world = World(Gaussian(box(1), box(1)))
@@ -186,7 +224,7 @@ def edit(path, old, new):
         (lambda d: (d / "weights.safetensors").write_bytes(b"123"), "damaged"),
         (lambda d: (d / "config.json").write_text("{"), "damaged"),
         (lambda d: (d / "config.json").unlink(), "no saved model"),
-        (lambda d: edit(d / "config.json", '"format": 1', '"format": 2'), "Upgrade"),
+        (lambda d: edit(d / "config.json", '"format": 2', '"format": 3'), "Upgrade"),
         (lambda d: edit(d / "config.json", '"gaussian"', '"this.Zen"'), "no model named"),
     ],
 )

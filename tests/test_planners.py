@@ -7,7 +7,9 @@ from scipy.optimize import linprog
 from toys import ACTIONS, Known, box, chain, discrete, known_world, transitions
 
 from vaml import Codec, VamlError
+from vaml.distributions import Finite
 from vaml.features import Aggregation, Polynomial
+from vaml.models import Model
 from vaml.planners import (
     CEM,
     MPPI,
@@ -15,23 +17,26 @@ from vaml.planners import (
     FittedValueIteration,
     ModelSAC,
     ProjectedValueIteration,
+    RandomPolicy,
 )
+from vaml.planners.enumeration import best_actions
+from vaml.planners.exploration import is_uninformative
 from vaml.planners.linear import projected_value_iteration
-from vaml.planners.maximisers import Enumeration
 from vaml.planners.mpc import score_plans
+from vaml.planners.policies import Categorical, SquashedGaussian
 from vaml.planners.rollouts import roll_out
-from vaml.training.optimiser import sparse_adam
+from vaml.planners.values import lambda_return
 
 
 def plan(planner, world, states, updates=0):
     actions = planner.from_unit(torch.rand(len(states), world.actions.size) * 2 - 1)
     next_states, rewards, terminated = world.step(states, actions)
     data = transitions(states, actions, next_states, rewards, terminated)
-    world.visits.copy_(data.sample(len(world.visits)).states)
+    world.origins.fill(data)
     planner.prepare(world, data)
-    optimizer = sparse_adam(planner, 0.01) if updates else None
+    optimizer = planner.optimizer()
     for update in range(updates):
-        optimizer.param_groups[0]["lr"] = 0.01 * (1 - update / updates)
+        optimizer.param_groups[0]["lr"] = 0.003 * (1 - update / updates)
         optimizer.zero_grad()
         planner.update(world, data.sample(128)).backward()
         optimizer.step()
@@ -70,7 +75,7 @@ def test_no_planner_counts_reward_after_the_end():
         world.states, world.actions, Polynomial(world.states, 1), 0.999, ridge=0
     )
     fitted = FittedValueIteration(world.states, world.actions, 0.999)
-    for planner, updates in [(linear, 0), (fitted, 300)]:
+    for planner, updates in [(linear, 0), (fitted, 600)]:
         plan(planner, world, states, updates)
         assert planner.value(start).item() == pytest.approx(5, abs=0.1)
 
@@ -78,17 +83,74 @@ def test_no_planner_counts_reward_after_the_end():
 def test_fitted_value_iteration_finds_the_regulator_in_six_dimensions():
     model = Known(box(6), box(6, 1.0), lambda x, a: x + a)
     world = known_world(model, lambda x, a: -(x.square() + a.square()).sum(-1))
-    planner = FittedValueIteration(world.states, world.actions, gamma=0.5)
+    planner = FittedValueIteration(world.states, world.actions, gamma=0.5, randomness=0.1)
     states = torch.rand(4000, 6) * 2 - 1
     plan(planner, world, states, 700)
     # Riccati: P = 1 + γP / (1 + γP) gives P = √2, and the gain γP / (1 + γP) = √2 - 1.
     assert (planner.act(world, states) + (2**0.5 - 1) * states).abs().mean() < 0.06
 
 
+@pytest.mark.parametrize("counts", [[3], [5, 6]], ids=str)
+def test_fitted_value_iteration_finds_discrete_actions_that_pay_later(counts):
+    actions, wanted = Codec(spaces.MultiDiscrete(counts)), torch.tensor(counts) - 2
+    model = Known(box(1), actions, lambda x, a: -(a - wanted).abs().sum(-1, keepdim=True))
+    world = known_world(model, lambda x, a: x[:, 0] + 0.1 * a[:, 0])
+    planner, states = FittedValueIteration(box(1), actions, gamma=0.5), -3 * torch.rand(500, 1)
+    plan(planner, world, states, 300)
+    assert (planner.act(world, states) == wanted).all()
+
+
+def test_a_continuous_action_is_steered_through_discrete_states():
+    class Coin(Model):
+        def forward(self, states, actions, member=None):
+            logits = torch.cat([0 * actions, 3 * actions], -1)
+            return Finite(logits, self.states, self.states.enumerate())
+
+    world = known_world(Coin(discrete(2), box(1, 1.0), 1), lambda x, a: x[:, 0])
+    world.step = lambda x, a: (x, x[:, 0], torch.zeros(len(x)).bool())
+    planner, states = (
+        FittedValueIteration(discrete(2), box(1, 1.0), 0.5),
+        torch.arange(2.0)[:, None],
+    )
+    plan(planner, world, states.repeat(50, 1), 200)
+    assert (planner.act(world, states) > 0.4).all()
+
+
+def test_the_lambda_return_averages_the_n_step_returns():
+    rewards, discounts, values = torch.rand(3, 3, 5)
+    reach = torch.cat([torch.ones(1, 5), discounts.cumprod(0)])
+    n_step = (reach[:-1] * rewards).cumsum(0) + reach[1:] * values
+    expected = torch.tensor([0.3, 0.3 * 0.7, 0.7**2]) @ n_step
+    torch.testing.assert_close(lambda_return(rewards, discounts, values, 0.7)[0], expected)
+
+
+def test_the_squashed_gaussians_density_is_that_of_its_draws():
+    points, log_probs = SquashedGaussian(box(1)).sample(torch.tensor([0.4, 0.2]).expand(200_000, 2))
+    for low, high in [(-0.5, 0.1), (0.3, 0.9)]:  # E[1 / density; inside] is the interval's length.
+        inside = (low < points[:, 0]) & (points[:, 0] < high)
+        assert (inside / log_probs.exp()).mean().item() == pytest.approx(high - low, rel=0.02)
+
+
+def test_categorical_draws_follow_their_softmax():
+    law, probs = Categorical(discrete(3)), torch.tensor([0.8, 0.1, 0.1])
+    actions, log_probs = law.sample(probs.log().expand(50_000, 3))
+    assert (actions[:, 0].long().bincount() / 50_000).tolist() == pytest.approx(probs, abs=0.01)
+    assert -log_probs.mean().item() == pytest.approx(law.target_entropy(0.3), abs=0.01)
+
+
+def test_a_cost_of_acting_says_nothing_of_states_but_one_prize_does():
+    states, actions = torch.randn(500, 1), torch.randn(500, 2)
+    data = transitions(states, actions, states, -1000 - 0.1 * actions.square().sum(-1))
+    assert is_uninformative(data, box(2))
+    assert not is_uninformative(data._replace(terminated=torch.arange(500) % 50 == 0), box(2))
+    data.rewards[7] += 0.05
+    assert not is_uninformative(data, box(2))
+
+
 def test_enumeration_sweeps_large_products():
     wanted = torch.tensor([3.0, 0, 4, 1, 2])
-    maximiser = Enumeration(Codec(spaces.MultiDiscrete([5] * 5)))
-    found = maximiser.act(lambda a: -(a - wanted).abs().sum(-1), torch.zeros(2, 1))
+    actions = Codec(spaces.MultiDiscrete([5] * 5))
+    found = best_actions(lambda a: -(a - wanted).abs().sum(-1), actions, torch.zeros(2, 1))
     assert torch.equal(found, wanted.expand(2, -1))
 
 
@@ -104,7 +166,17 @@ def test_scores_of_many_states_equal_a_loop():
 class TestPredictiveControl:
     def planner(self, kind, reward, actions=None, move=lambda x, a: x):
         world = known_world(Known(box(1), actions or box(1, 1.0), move), reward)
-        return world, kind(world.states, world.actions, horizon=2, population=200, iterations=6)
+        base = RandomPolicy(world.states, world.actions)
+        return world, kind(base, horizon=2, population=200, iterations=6, from_policy=False)
+
+    def test_it_refines_its_bases_plan_by_its_bases_value(self, kind):
+        model = Known(box(6), box(6, 1.0), lambda x, a: x + a)
+        world = known_world(model, lambda x, a: 0 * x[:, 0])
+        base = RandomPolicy(world.states, world.actions)
+        base.act, base.value = lambda _, x: -0.7 * x, lambda x: -x.square().sum(-1)
+        base.gamma, states = 0.9, torch.rand(50, 6) * 2 - 1
+        left = (states + kind(base, horizon=1).act(world, states)).norm(dim=1)
+        assert left.mean() < 0.8 * (0.3 * states).norm(dim=1).mean()
 
     def test_it_finds_each_states_best_action(self, kind):
         world, planner = self.planner(kind, lambda x, a: -((a - x)[:, 0] ** 2))

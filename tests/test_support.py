@@ -17,6 +17,7 @@ from toys import ACTIONS, OBSERVATIONS, QUICK
 import vaml
 from vaml.cli.build import build_loop
 from vaml.cli.main import config_directory
+from vaml.registry import name_of
 
 TEXT = (Path(__file__).parents[1] / "docs/support.md").read_text("utf-8")
 COLUMNS = [
@@ -43,16 +44,14 @@ def loop_of(*overrides):
     return build_loop(OmegaConf.to_container(config, resolve=True))
 
 
-def train_briefly(loop, tape):
-    """Six updates, without a Trainer."""
+def train_briefly(loop):
+    """Four updates on the first round's steps, without a Trainer."""
     loop.manual_backward, loop.batch_size = Tensor.backward, 16
     loop.on_train_epoch_start()
-    if not tape:
-        loop._next_update = loop._update
-    loop._updates = 30
-    for share in (4, 5):
-        loop.training_step(share)
-        loop.agent.planner.finish(loop.agent.world)
+    while not loop.finished:
+        loop.training_step(0)
+    for _ in range(2):  # A tabular planner has a value only once it has planned.
+        loop._settle(2)
 
 
 def weights_of(module):
@@ -64,7 +63,7 @@ def task(observation, action):
 
 
 def test_the_table_lists_every_choice():
-    for group in ("model", "loss", "planner"):
+    for group in ("encoder", "model", "loss", "planner"):
         shipped = {f"{group}={path.stem}" for path in (config_directory() / group).iterdir()}
         assert set(choices(group)) == shipped - {f"{group}=auto"}
 
@@ -72,7 +71,7 @@ def test_the_table_lists_every_choice():
 def combinations():
     """Every loss and every planner with every model, on every kind of space."""
     for model, choice, spaces in itertools.product(
-        choices("model"), choices("loss") + choices("planner"), SPACES
+        choices("model"), choices("loss") + choices("planner") + ["encoder=mlp"], SPACES
     ):
         works = all(
             TABLE[c]["observation", spaces[0]] and TABLE[c]["action", spaces[1]]
@@ -89,32 +88,50 @@ def test_a_combination_learns_or_is_refused(overrides, works):
         with pytest.raises(vaml.VamlError, match=r"[Uu]se (loss|planner)="):
             loop_of(overrides)
         return
-    loop, untaped = loop_of(overrides), loop_of(overrides)
+    loop = loop_of(overrides)
     untrained = weights_of(loop.agent.world.model)
-    train_briefly(loop, tape=True), train_briefly(untaped, tape=False)
+    train_briefly(loop)
     assert all(loss.isfinite() for loss in loop.losses.values())
     assert (untrained != weights_of(loop.agent.world.model)).any()
-    assert torch.equal(weights_of(loop), weights_of(untaped))
-    assert loop.agent.world.actions.space.contains(
-        loop.agent.act(loop.agent.world.states.space.sample())
-    )
+    observation = loop.agent.world.observations.space.sample()
+    assert loop.agent.world.actions.space.contains(loop.agent.act(observation))
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "FrozenLake-v1"])
-def test_the_default_update_runs_from_a_tape(env):
-    loop = loop_of(f"env.id={env} steps=20 loop.updates=10")
-    Trainer(accelerator="cpu", barebones=True, max_epochs=-1).fit(loop)
-    assert loop._next_update.repeats
+@pytest.mark.parametrize("base", ["auto", "linear", "random"])
+def test_a_search_wraps_any_planner(base):
+    loop = loop_of(f"env.id=FrozenLake-v1 planner=cem planner.base={base} loss=mle steps=20")
+    train_briefly(loop)
+    assert name_of(loop.agent.planner.base)[1] == base.replace("auto", "tabular")
+    assert loop.agent.act(0) in range(4)
 
 
-def test_a_callback_can_change_the_loss_in_mid_round():
+@pytest.mark.parametrize("planner", ["fvi", "cem", "sac"])
+def test_past_values_are_real_snapshots(planner):
+    loop = loop_of(f"env.id=Pendulum-v1 planner={planner} loss=value_equivalence steps=20")
+    train_briefly(loop)
+    oldest, *_, newest = loop.objective.histories["value_equivalence"].past
+    states = torch.randn(5, 3)
+    assert torch.equal(newest(states), loop.agent.planner.value(states))
+    assert not torch.equal(oldest(states), newest(states))
+
+
+@pytest.mark.parametrize(
+    ("options", "latent"),
+    [("", True), ("reward=toys:reach_reward", False), ("encoder=none", False)],
+)
+def test_wide_observations_get_a_latent_state_unless_something_reads_them(options, latent):
+    loop = loop_of("env.id=Reach-v0 env.distractors=300 steps=9", options)
+    assert loop.agent.world.encoder.latent == latent
+
+
+def test_a_callback_can_change_the_loss_after_the_start():
     def silence(trainer, loop, *_):
         loop.objective.terms["mle"].weight = 0.0
 
     loop = loop_of("env.id=Pendulum-v1 loss=mle steps=20 loop.updates=50")
     callback = LambdaCallback(on_train_batch_end=silence)
     Trainer(accelerator="cpu", barebones=True, max_epochs=-1, callbacks=callback).fit(loop)
-    assert not loop.agent.world.model.network.last.grad.any()
+    assert loop.agent.world.model.network.untrained
 
 
 @pytest.mark.parametrize(
@@ -140,5 +157,5 @@ def test_every_other_config_builds(path, vaml_command):
         "FrozenLake-v1" if path.stem in ("aggregation", "learned") else "Pendulum-v1"
     )
     loop = loop_of(overrides)
-    loop.on_train_epoch_start()
-    assert loop.objective(loop.agent.world, loop.collected)[0].isfinite()
+    train_briefly(loop)
+    assert loop.losses and all(loss.isfinite() for loss in loop.losses.values())

@@ -73,8 +73,7 @@ def migrate_run(config: dict[str, Any]) -> None:
     config["env"].setdefault("repeat", 1)
     planner = config["planner"]
     if planner["name"] in ("auto", "fvi", "cem", "mppi"):
-        for name in ("jitter", "tremble"):
-            planner.pop(name, None)
+        planner.pop("jitter", None)
     if planner["name"] in ("cem", "mppi"):
         planner["base"] = "fvi"
     for options in (config["model"], config["heads"], planner):

@@ -15,7 +15,7 @@ from vaml.spaces import Codec
 
 
 def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:
-    """A proximal group-lasso step, in place: shorten each input's weights `[..., inputs, width]`."""
+    """A group-lasso step, in place, on each input's weights `[..., inputs, width]`."""
     norms = weights.norm(dim=-1).clamp_(min=1e-12)
     weights.mul_((1 - amounts / norms).relu_()[..., None])
 
@@ -28,9 +28,9 @@ class Network(nn.Module):
     Without, or with one `member` chosen, inputs `[..., D]` give `[..., outputs]`.
 
     The last layer starts at zero. `sparsity` is the strength of a group lasso on the first codec's
-    continuous inputs, each by its `suspicion`. `layer_norm` comes before each activation, and bounds the output
-    far from the data. `bfloat16` applies to the layers between the first and the last, so that
-    states keep their precision.
+    continuous inputs, each by its `suspicion`. `layer_norm` comes before each activation, and
+    bounds the output far from the data. `bfloat16` applies to the layers between the first and the
+    last, so that states keep their precision.
     """
 
     centre: Tensor
@@ -89,7 +89,7 @@ class Network(nn.Module):
         centre, scale = values.mean(0), spread(values)
         if keep and not self.untrained:
             weights = self.first[..., : len(centre), :]
-            self.first_bias += ((centre - self.centre) / self.scale)[None] @ weights
+            self.first_bias.add_(((centre - self.centre) / self.scale)[None] @ weights)
             weights *= (scale / self.scale)[:, None]
         self.centre.copy_(centre)
         self.scale.copy_(scale)

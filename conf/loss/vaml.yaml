@@ -2,5 +2,5 @@ vaml:
   name: anchored
   reads: features
   weight: 1.0
-  anchor: 0.2
+  anchor: null  # 0.2, or 20 on a latent state.
   samples: 2

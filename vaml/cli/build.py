@@ -18,6 +18,7 @@ from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.losses import Term
+from vaml.losses.anchored import LATENT_ANCHOR
 from vaml.models import World
 from vaml.models.encoders import is_wide
 from vaml.models.exponential import fits_table
@@ -89,6 +90,8 @@ def _resolve_auto(
     finite = observations.finite and config["encoder"]["name"] == "none"
     if config["model"]["name"] == "auto":
         config["model"]["name"] = "exponential" if finite else "gaussian"
+    if config["encoder"]["name"] == "mlp":
+        _suit_latent_states(config)
     planner = config["planner"]
     choice = "base" if "base" in planner else "name"
     if planner[choice] == "auto":
@@ -98,6 +101,14 @@ def _resolve_auto(
         _drop_foreign_options(planner, planner[choice])
     if _takes_features(planner) and config["features"]["name"] == "planner":
         config["features"] = {"name": "aggregation" if finite else "rbf"}
+
+
+def _suit_latent_states(config: Config) -> None:
+    if config["model"]["name"] == "gaussian":
+        config["model"].setdefault("layer_norm", True)
+    for term in config["loss"].values():
+        if term.get("anchor", 0) is None:
+            term["anchor"] = LATENT_ANCHOR
 
 
 def _drop_foreign_options(options: Config, chosen: str) -> None:
@@ -132,7 +143,7 @@ def _planner(
 
 
 def _takes_features(planner: Config) -> bool:
-    return "features" in _parameters("planner", planner.get("base", planner["name"]))
+    return "features" in _parameters("planner", planner.get("base") or planner["name"])
 
 
 def _parameters(kind: str, name: str) -> Mapping[str, Parameter]:

@@ -92,8 +92,8 @@ def run_episodes(
                 observation, ended = row.next_observation, row.terminated or row.truncated
             if enough_steps and len(rows) >= enough_steps:
                 break
-        codecs = Codec(env.observation_space), Codec(env.action_space)
-        return episodes_of(rows, *codecs, time_limit_of(env))
+    codecs = Codec(env.observation_space), Codec(env.action_space)
+    return episodes_of(rows, *codecs, time_limit_of(env))
 
 
 def _checked(observation: Any) -> Any:

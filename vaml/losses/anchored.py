@@ -15,6 +15,9 @@ from vaml.registry import register
 from vaml.scales import spread
 from vaml.spaces import Codec
 
+ANCHOR = 0.2
+LATENT_ANCHOR = 20.0  # A latent state is itself the φ to predict.
+
 
 @register("loss", "anchored")
 def anchored(
@@ -22,7 +25,7 @@ def anchored(
     batch: Transitions,
     features: Features,
     weights: Tensor,
-    anchor: float = 0.2,
+    anchor: float | None = None,
     samples: int = 2,
 ) -> Tensor:
     """value_aware / mean |φ(x') - φ(x)|² + anchor · Σ_j w_j (e_j² + (σ_j - √(π/2) |e_j|)²).
@@ -43,7 +46,9 @@ def anchored(
     misfit = continuous.stddev - math.sqrt(math.pi / 2) * error.detach().abs()
     moments = ((error.square() + misfit.square()) * weights).sum(-1)
     loss = loss / change.where(change > 0, torch.inf)
-    return loss + anchor * moments.masked_fill(batch.terminated, 0.0)
+    return loss + (ANCHOR if anchor is None else anchor) * moments.masked_fill(
+        batch.terminated, 0.0
+    )
 
 
 def anchor_weights(data: Transitions, states: Codec, actions: Codec) -> Tensor:

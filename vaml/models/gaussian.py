@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
+from torch.nn import functional
 
 from vaml.data import Transitions
 from vaml.distributions import gaussian
@@ -21,7 +22,11 @@ _LEVEL_GAIN = 0.03
 
 @register("model", "gaussian")
 class Gaussian(FactoredModel):
-    """x' ~ N(x + μ(x, a), diag σ(x, a)²), with a categorical head for each discrete part."""
+    """x' ~ N(x + μ(x, a), diag σ(x, a)²), with a categorical head for each discrete part.
+
+    `layer_norm` normalises the mean as a latent encoder does its states, so that rollouts stay
+    where those lie.
+    """
 
     shift: Tensor
     unit: Tensor
@@ -35,8 +40,10 @@ class Gaussian(FactoredModel):
         members: int = 1,
         sparsity: float = 4.0,
         bfloat16: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(states, actions, members)
+        self.layer_norm = layer_norm
         self.sizes = [states.continuous, states.continuous, sum(states.categories)]
         self.network = Network(
             [states, actions], sum(self.sizes), width, depth, members, sparsity, bfloat16
@@ -61,6 +68,7 @@ class Gaussian(FactoredModel):
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
         change, level, logits = self.network(states, actions, member=member).split(self.sizes, -1)
         mean = torch.addcmul(states[..., : self.states.continuous] + self.shift, change, self.unit)
+        mean = functional.layer_norm(mean, mean.shape[-1:]) if self.layer_norm else mean
         usual = self.level[:, None] if member is None else self.level[member]
         level = usual.add(level, alpha=_LEVEL_GAIN)
         log_scale = level.sigmoid() * (_LOG_SCALE_HIGH - _LOG_SCALE_LOW) + _LOG_SCALE_LOW

@@ -30,6 +30,9 @@ class FittedValueIteration(Planner):
     gradient through the model. For discrete actions, it moves towards the softmax of each first
     action's return. The agent acts on a running average of π, at rate `policy_averaging`.
 
+    V allows for a share `tremble` of random discrete first actions. Without that, all safe states
+    of a balancing task tie, and errors decide where the agent drifts.
+
     It explores at random for `random_steps`, and for as long as rewards show only a cost of
     acting. While every step has paid the same, all policies tie, and it seeks novel states.
     """
@@ -53,7 +56,8 @@ class FittedValueIteration(Planner):
         policy_averaging: float = 0.02,
         rollout: int = 3,
         trace_decay: float = 0.9,
-        randomness: float = 0.25,
+        randomness: float = 0.4,
+        tremble: float = 0.3,
         random_steps: int | None = None,
         learning_rate: float = 1e-3,
     ) -> None:
@@ -68,6 +72,7 @@ class FittedValueIteration(Planner):
         self.rollout, self.trace_decay, self.learning_rate = rollout, trace_decay, learning_rate
         self.random_steps = default_random_steps(actions) if random_steps is None else random_steps
         self.law = Categorical(actions) if actions.finite else SquashedGaussian(actions)
+        self.tremble = tremble
         self.entropy = self.law.target_entropy(randomness)
         self.value: Value = Value(states, width, sparsity, averaging)
         self.features = self.value.features
@@ -97,10 +102,9 @@ class FittedValueIteration(Planner):
             self.value.scale.aim(torch.stack([typical * lifetime, self.least_unit]))
 
     def update(self, world: World, batch: Transitions) -> Tensor:
-        members, rows = world.model.members, batch.rows
-        if isinstance(self.law, Categorical):  # Each state costs a rollout for each candidate.
-            rows = min(rows, -(-3 * rows // self.law.candidates))
-        states = _dealt(batch.states[-rows:], members)
+        # A backup costs several model steps, so half of the states do; fewer if actions are many.
+        many = isinstance(self.law, Categorical) and self.law.candidates > 4
+        states = _dealt(batch.states[:: 4 if many else 2], world.model.members)
         outputs = self.value.network.online(states)[..., 0]
         temperature = self.log_temperature.exp() * self.value.scale.unit
         if isinstance(self.law, Categorical):
@@ -112,10 +116,10 @@ class FittedValueIteration(Planner):
             targets, entropy = returns.detach(), -log_probs.detach().mean()
             gain = returns - self.value.scale(outputs.detach())
             loss = -(gain / self.value.scale.slope(outputs)).mean()
-        targets = targets.clamp(self.bounds[0], self.bounds[1])
         goal = upper_spread(targets.flatten())
         warming = (10 * (self.entropy - entropy)).clamp(-1, 1)
         self._latest = torch.stack([goal[0], goal[1].maximum(self.least_unit)]), warming
+        targets = targets.clamp(self.bounds[0], self.bounds[1])
         return loss + self.value.scale.loss(outputs, targets).mean()
 
     def after_update(self, learning_rate: float) -> None:
@@ -151,6 +155,7 @@ class FittedValueIteration(Planner):
             weights = log_weights.exp()
             greedy = (log_weights + (soft - soft.amax(0)) / temperature).softmax(0)
             targets, entropy = (weights * soft).sum(0), -(weights * log_probs).sum(0).mean()
+            targets = targets.lerp(returns.mean(0), self.tremble)
         return targets, entropy, -((greedy - weights) * log_probs).sum(0).mean()
 
     def _returns(

@@ -125,7 +125,8 @@ class PatientInterrupt(Callback):
         if getattr(self, "in_charge", False):
             signal.signal(signal.SIGINT, self.usual)
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
     def _press(self, *_: Any) -> None:
         self.pressed = True

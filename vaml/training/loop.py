@@ -25,7 +25,7 @@ from vaml.training.update import Update
 _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
-_WORTH_COMPILING = 12_000  # Updates
+_WORTH_COMPILING = 6_000  # Updates at the plain ratio; the early rounds add as many again.
 
 
 class Loop(lightning.LightningModule):
@@ -53,7 +53,7 @@ class Loop(lightning.LightningModule):
         rounds: int = 20,
         round_steps: int = 200,
         updates: int = 500,
-        ratio: float = 1.0,
+        ratio: float = 0.6,
         batch_size: int = 128,
         learning_rate: float = 2e-3,
         compile: bool | None = None,
@@ -71,13 +71,17 @@ class Loop(lightning.LightningModule):
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
         self.ratio, self.batch_size = ratio, batch_size
+        self.offline: Transitions | None
+        self.held_out: Transitions | None
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
         self.replay = Replay(agent.world.observations, agent.world.actions)
         if self.offline:
             self.replay.add(Transitions.concatenate([self.offline]))
         self.collector, self.best = Collector(make_env), BestAgent()
         self.update = Update(agent, self.objective, learning_rate)
-        if compile or (compile is None and (ratio * steps or rounds * updates) >= _WORTH_COMPILING):
+        if compile or (
+            compile is None and (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
+        ):
             self.update.compile()
         agent.planner.collecting = bool(steps)
         self.round, self.automatic_optimization = 0, False

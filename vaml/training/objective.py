@@ -27,7 +27,8 @@ class Objective(nn.Module):
         super().__init__()
         self.terms = {terms.loss.__name__: terms} if isinstance(terms, Term) else dict(terms)
         # Fixed maps and past values are stored and moved here. A critic stays its owner's.
-        self.maps, self.histories = nn.ModuleDict(), nn.ModuleDict()
+        self.maps: Any = nn.ModuleDict()
+        self.histories: Any = nn.ModuleDict()
         planners = set(planner.modules()) if planner else set()
         for name, term in self.terms.items():
             source = _source(term, planner)

@@ -58,7 +58,8 @@ class _Compiled:
     """A function under `torch.compile` or, where that fails for want of a compiler, as it is."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        options: Any = {"fallback_random": True}  # Torch's own generator is the faster one.
+        # Torch's own generator is the faster one, and C++ calls small kernels sooner than Python.
+        options: Any = {"fallback_random": True, "cpp_wrapper": True}
         self.plain, self.fast = function, torch.compile(function, dynamic=False, options=options)
 
     def __call__(self, *arguments: Any) -> Any:

@@ -1,0 +1,132 @@
+import lightning
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from toys import box, transitions
+
+import vaml
+from vaml.data import Episodes, Replay
+from vaml.envs import make_env
+from vaml.losses import Term, anchored
+from vaml.models import Gaussian
+from vaml.planners import FittedValueIteration
+from vaml.training import Loop
+from vaml.training.journal import Journal
+from vaml.training.selection import BestAgent
+
+
+def loop_on(env="Reach-v0", **options):
+    with make_env(env) as made:
+        codecs = vaml.Codec(made.observation_space), vaml.Codec(made.action_space)
+    planner = FittedValueIteration(*codecs, width=8, random_steps=0)
+    agent = vaml.Agent(vaml.World(Gaussian(*codecs, width=8)), planner)
+    return Loop(agent, Term(anchored), lambda: make_env(env), batch_size=8, **options)
+
+
+def fit(loop):
+    lightning.Trainer(accelerator="cpu", barebones=True, max_epochs=-1).fit(loop)
+    return loop
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_replay_gives_back_what_it_was_given_in_any_pieces(seed):
+    torch.manual_seed(seed)
+    next_states, ends = torch.randint(256, (100, 3)).float(), torch.rand(100) < 0.2
+    ends[-1] = True
+    states = next_states.roll(1, 0).where(~ends.roll(1)[:, None], 7.0)
+    data = transitions(states, torch.randn(100, 1), next_states, torch.randn(100), ends)
+    replay = Replay(vaml.Codec(spaces.Box(0, 255, (3,), np.uint8)), box(1))
+    for rows in torch.arange(100).tensor_split((1 + torch.randperm(99)[:9]).sort().values):
+        replay.add(data.take(rows))
+    torch.testing.assert_close(replay.summary(), data)
+    assert replay._frames.rows.nbytes == 3 * (100 + ends.sum())
+
+
+def test_a_share_of_a_batch_is_recent():
+    replay, steps = Replay(box(1), box(1)), torch.arange(1000.0)[:, None]
+    replay.add(transitions(steps, steps, steps + 1))
+    newest = (replay.sample(20_000, recent=0.3).states >= 750).float().mean()
+    assert newest.item() == pytest.approx(0.3 + 0.7 / 4, abs=0.01)
+
+
+def test_a_journal_writes_each_step_a_few_times_and_loses_none(tmp_path, monkeypatch):
+    written, save = [], Episodes.save
+    monkeypatch.setattr(Episodes, "save", lambda e, path: (written.append(len(e)), save(e, path)))
+    journal = Journal(tmp_path)
+    for step in np.arange(50.0).reshape(50, 1):
+        journal.append(Episodes(step, step, step, step + 1, [False], [True]))
+        journal.merge()
+    assert sum(written) <= 3 * 50
+    assert Journal(tmp_path).read().rewards.tolist() == list(range(50))
+    min(tmp_path.glob("data-*")).unlink()
+    with pytest.raises(vaml.VamlError, match="lacks the steps from 32"):
+        Journal(tmp_path).read()
+
+
+def after_episodes(returns):
+    best, agent = BestAgent(), torch.nn.Linear(1, 1)
+    for number, total in enumerate(returns):
+        torch.nn.init.constant_(agent.bias, number)
+        best.record(agent, total, 1000)
+    return best.stand_in and best.stand_in["bias"].item()
+
+
+def test_the_best_agent_stands_in_after_a_collapse_but_not_after_a_recovery():
+    climb = [100, 900, 3000, 3100, 3050]
+    assert after_episodes(climb) is None
+    assert after_episodes([*climb, 1200]) == 4
+    assert after_episodes([*climb, 1200, 3040, 3020, 3030]) is None
+
+
+def test_a_collapsed_run_ends_with_its_best_agent():
+    loop = loop_on(steps=10, updates=2)
+    loop.best.weights = {name: 0 * x for name, x in loop.agent.state_dict().items()}
+    loop.best.slumped = True
+    assert not fit(loop).agent.planner.policy.average.first.any()
+
+
+def test_updates_follow_the_ratio_and_come_between_steps():
+    loop = loop_on("Pendulum-v1", steps=400, updates=10, ratio=0.25)
+    seen = []
+    loop.update.optimizers[0].register_step_post_hook(lambda *_: seen.append(loop.env_steps))
+    fit(loop)
+    steps, updates = np.unique(seen, return_counts=True)
+    assert (steps.tolist(), updates.tolist()) == ([200, 250, 300, 350, 400], [50, 10, 10, 10, 20])
+
+
+def test_the_planners_loss_never_trains_the_model():
+    loop = loop_on(steps=10, updates=5)
+    fit(loop)
+    loop.objective.terms["anchored"].weight, slopes = 0.0, []
+
+    def backward(total):
+        total.backward()
+        networks = loop.agent.world.model.network, loop.agent.planner.policy.online
+        slopes.extend(bool(network.last.grad.any()) for network in networks)
+
+    loop.update(loop.replay.sample(8), backward)
+    assert slopes == [False, True]
+
+
+def test_it_trains_where_compiling_fails(monkeypatch):
+    def broken(*_):
+        raise RuntimeError("No working C++ compiler found")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
+    with pytest.warns(UserWarning, match="without torch.compile: No working"):
+        loop = fit(loop_on(steps=10, updates=3, compile=True))
+    assert not loop.agent.world.model.network.untrained
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("env", ["Reach-v0", "CartPole-v1"])
+def test_compiled_updates_match_plain_ones(env):
+    losses = []
+    for compile in (False, True):
+        torch.manual_seed(0)
+        losses.append(
+            fit(loop_on(env, steps=60, round_steps=20, updates=3, compile=compile)).losses
+        )
+    torch.testing.assert_close(*losses, atol=0.02, rtol=0.02)
