@@ -2,5 +2,15 @@
 
 from vaml.spaces.codec import Codec, action_codec
 from vaml.spaces.descriptions import build_space, describe_space
+from vaml.spaces.logged import Categories, Labels, Record, has_labels
 
-__all__ = ["Codec", "action_codec", "build_space", "describe_space"]
+__all__ = [
+    "Categories",
+    "Codec",
+    "Labels",
+    "Record",
+    "action_codec",
+    "build_space",
+    "describe_space",
+    "has_labels",
+]

@@ -11,12 +11,26 @@ from torch import Tensor
 
 from vaml.errors import VamlError
 from vaml.spaces.descriptions import build_space, describe_space, unsupported
+from vaml.spaces.logged import Categories, Labels, Record
+
+_HUGE = 2.0**62  # An integer bound beyond this only says that there is none.
+
+
+class _Field(NamedTuple):
+    """One of a Record's columns, found by place in a vector or by name in a mapping."""
+
+    place: int
+    name: str
+    among: int
+
+
+_Path = tuple[str | int | _Field, ...]
 
 
 class _Leaf(NamedTuple):
-    """An array-valued space inside a nest of Dicts and Tuples."""
+    """An array-valued space inside a nest of Dicts, Tuples and Records."""
 
-    path: tuple[str | int, ...]
+    path: _Path
     space: Any
     columns: slice
     start: np.ndarray | None  # The lowest value of each discrete entry; None for a Box.
@@ -27,15 +41,15 @@ class Codec:
 
     A row holds the `continuous` Box coordinates first, then a zero-based index for each discrete
     part, which has `categories[i]` values. A batch from a Dict or Tuple is a dict or tuple of
-    arrays, as in Gymnasium's vector environments.
+    arrays, as in Gymnasium's vector environments. Where the space has `Labels`, a batch may
+    hold their texts.
     """
 
     def __init__(self, space: Space) -> None:
         self.space = space
         found = list(_walk(space, ()))
         boxes = [leaf for _, leaf in found if isinstance(leaf, spaces.Box)]
-        self.low = np.array([x for box in boxes for x in box.low.flat], np.float32)
-        self.high = np.array([x for box in boxes for x in box.high.flat], np.float32)
+        self.low, self.high = np.hstack([np.empty((2, 0), np.float32), *map(_bounds, boxes)])
         self.continuous = len(self.low)
         self.categories: tuple[int, ...] = ()
         self._leaves = []
@@ -59,6 +73,15 @@ class Codec:
     def count(self) -> int:
         """The number of combinations of the discrete parts."""
         return math.prod(self.categories)
+
+    def coordinates(self, name: str = "state") -> list[tuple[str, Any]]:
+        """For each column of a row, a name for people and the array-valued space it belongs to."""
+        found = []
+        for path, space, columns, _ in self._leaves:
+            stem = "/".join(str(getattr(key, "name", key)) for key in path) or name
+            width = columns.stop - columns.start
+            found += [(f"{stem}_{i}" if space.shape else stem, space) for i in range(width)]
+        return found
 
     def bounds(self) -> Tensor:
         """The least and the greatest row, `[2, size]`."""
@@ -87,8 +110,10 @@ class Codec:
         for path, space, columns, start in self._leaves:
             part = array[:, columns]
             if start is None:
-                part = part if space.dtype.kind == "f" else part.round()
+                part = part if space.dtype.kind == "f" else part.round().clip(-_HUGE, _HUGE)
                 part = part.reshape(-1, *space.shape).clip(space.low, space.high)
+            elif isinstance(space, Categories):
+                part = np.take(space.values, part[:, 0].astype(np.int64))
             else:
                 part = (part.astype(np.int64) + start).reshape(-1, *space.shape)
             values[path] = part.astype(space.dtype, copy=False)
@@ -97,17 +122,18 @@ class Codec:
     def stack(self, elements: list[Any]) -> Any:
         """Single elements of the space as one batch."""
         values = {
-            leaf.path: np.array([_at(element, leaf.path) for element in elements])
+            leaf.path: _numbers(leaf.space, [_at(element, leaf.path) for element in elements])
             for leaf in self._leaves
         }
         return _nest(self.space, (), values)
 
     def element(self, batch: Any, row: int) -> Any:
-        """One element of a batch. A Discrete gives a plain int."""
+        """One element of a batch. A Discrete or `Categories` gives a plain number."""
         values = {}
         for leaf in self._leaves:
             value = _at(batch, leaf.path)[row, ...]
-            values[leaf.path] = int(value) if isinstance(leaf.space, spaces.Discrete) else value
+            single = isinstance(leaf.space, spaces.Discrete | Categories)
+            values[leaf.path] = value.astype(leaf.space.dtype).item() if single else value
         return _nest(self.space, (), values)
 
     def index(self, rows: Tensor) -> Tensor:
@@ -122,7 +148,7 @@ class Codec:
         return torch.from_numpy(np.indices(self.categories).reshape(self.size, -1).T.copy()).float()
 
     def _encode_leaf(self, leaf: _Leaf, batch: Any) -> np.ndarray:
-        array = np.asarray(_at(batch, leaf.path))
+        array = _numbers(leaf.space, _at(batch, leaf.path))
         if array.ndim == 0 or array.shape[1:] != leaf.space.shape:
             raise VamlError(
                 f"Expected a batch of shape {('N', *leaf.space.shape)} for {leaf.space}, "
@@ -131,7 +157,10 @@ class Codec:
         array = array.reshape(len(array), leaf.columns.stop - leaf.columns.start)
         if leaf.start is None:
             return array
-        index = array - leaf.start
+        if isinstance(leaf.space, Categories):
+            index = _places(leaf.space, array)
+        else:
+            index = array - leaf.start.astype(np.int64)
         outside = (index < 0) | (index >= np.ravel(_counts(leaf.space))) | (index % 1 != 0)
         if outside.any():
             row = np.argwhere(outside)[0, 0]
@@ -141,8 +170,13 @@ class Codec:
 
 def action_codec(space: Space) -> Codec:
     """The codec of a space that planners can search."""
+    if isinstance(space, Record) and not Codec(space).finite:
+        raise VamlError(
+            f"The actions mix numbers and categories, which planners cannot search: {space}. "
+            "Declare them alike, as with types={'action': 'category'}."
+        )
     bounded = isinstance(space, spaces.Box) and space.is_bounded()
-    if not (bounded or isinstance(space, spaces.Discrete | spaces.MultiDiscrete)):
+    if not (bounded or isinstance(space, spaces.Discrete | spaces.MultiDiscrete | Categories)):
         raise VamlError(
             f"The action space {space} is not supported. "
             "Wrap the environment to take a Discrete, a MultiDiscrete or a bounded Box."
@@ -150,7 +184,7 @@ def action_codec(space: Space) -> Codec:
     return Codec(space)
 
 
-def _walk(space: Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+def _walk(space: Space, path: _Path) -> Iterator[tuple[_Path, Any]]:
     match space:
         case spaces.Dict():
             for key, part in space.items():
@@ -158,28 +192,82 @@ def _walk(space: Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str
         case spaces.Tuple():
             for place, part in enumerate(space):
                 yield from _walk(part, (*path, place))
+        case Record():
+            for field, part in zip(_fields(space), space.parts.values(), strict=True):
+                yield (*path, field), part
+        case Categories():
+            yield path, space
         case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             yield path, space
         case _:
             raise unsupported(space)
 
 
-def _nest(space: Space, path: tuple[str | int, ...], values: dict[Any, Any]) -> Any:
+def _nest(space: Space, path: _Path, values: dict[Any, Any]) -> Any:
     if path in values:
         return values[path]
+    if isinstance(space, Record):
+        return np.stack([values[*path, field] for field in _fields(space)], -1, dtype=space.dtype)
     if isinstance(space, spaces.Dict):
         return {key: _nest(part, (*path, key), values) for key, part in space.items()}
     assert isinstance(space, spaces.Tuple)
     return tuple(_nest(part, (*path, place), values) for place, part in enumerate(space))
 
 
-def _at(nest: Any, path: tuple[str | int, ...]) -> Any:
+def _fields(space: Record) -> list[_Field]:
+    return [_Field(place, name, len(space.parts)) for place, name in enumerate(space.parts)]
+
+
+def _at(nest: Any, path: _Path) -> Any:
     for key in path:
-        nest = nest[key]
+        nest = _column(nest, key) if isinstance(key, _Field) else nest[key]
     return nest
+
+
+def _column(records: Any, field: _Field) -> Any:
+    if hasattr(records, "keys"):  # A dict or a DataFrame.
+        if field.name not in records:
+            raise VamlError(f"There is no column {field.name!r}. Give every logged column.")
+        return records[field.name]
+    array = records if isinstance(records, np.ndarray) else np.array(records, object)
+    if array.shape[-1:] != (field.among,):
+        raise VamlError(f"Expected {field.among} columns, got an array of shape {array.shape}.")
+    return array[..., field.place][()]
+
+
+def _numbers(space: Space, batch: Any) -> np.ndarray:
+    """A batch as an array of numbers, with each label replaced by its index."""
+    array = np.asarray(batch)
+    if array.dtype.kind not in "OU":
+        return array
+    cells = np.array(batch, object).ravel().tolist()
+    if isinstance(space, Labels):
+        index = {text: place for place, text in enumerate(space.values)}
+        cells = [index.get(cell, cell) for cell in cells]
+    if texts := [cell for cell in cells if isinstance(cell, str)]:
+        raise VamlError(f"{texts[0]!r} is outside {space}.")
+    return np.array(cells).reshape(array.shape)
+
+
+def _places(space: Categories, array: np.ndarray) -> np.ndarray:
+    """The index of each value, or -1. Fractions match at single precision."""
+    values = np.array(space.values)
+    if values.dtype.kind == "f":
+        values, array = values.astype(np.float32), array.astype(np.float32)
+    index = np.searchsorted(values, array).clip(max=len(values) - 1)
+    return np.where(values[index] == array, index, -1)
+
+
+def _bounds(box: spaces.Box) -> np.ndarray:
+    """The low and the high of each coordinate, `[2, size]`, infinite where there is none."""
+    low = np.where(box.bounded_below, box.low, -np.inf)
+    high = np.where(box.bounded_above, box.high, np.inf)
+    bounds = np.array([low.ravel(), high.ravel()], np.float64)
+    limit = float(np.finfo(np.float32).max) if box.low.dtype.kind == "f" else _HUGE
+    return np.where(abs(bounds) > limit, np.copysign(np.inf, bounds), bounds).astype(np.float32)
 
 
 def _counts(space: Any) -> Any:
     if isinstance(space, spaces.MultiBinary):
         return 2
-    return space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vaml.errors import VamlError
+from vaml.spaces.logged import Categories, Labels, Record
 
 
 def describe_space(space: Any) -> dict[str, Any]:
@@ -15,14 +16,19 @@ def describe_space(space: Any) -> dict[str, Any]:
             return {"Dict": [[key, describe_space(part)] for key, part in space.items()]}
         case spaces.Tuple():
             return {"Tuple": [describe_space(part) for part in space]}
-        case spaces.Box():
-            # As text, since JSON has no infinity.
-            bounds = [
-                np.asarray(bound + 0).astype(str).tolist() for bound in (space.low, space.high)
-            ]
-            return {"Box": [*bounds, str(space.dtype)]}
+        case Record():
+            return {"Record": [[name, describe_space(part)] for name, part in space.parts.items()]}
+        case Labels():
+            return {"Labels": list(space.values)}
+        case Categories():
+            return {"Categories": list(space.values)}
+        case spaces.Box():  # As text, since JSON has no infinity.
+            low = np.where(space.bounded_below, np.asarray(space.low + 0).astype(str), "-inf")
+            high = np.where(space.bounded_above, np.asarray(space.high + 0).astype(str), "inf")
+            return {"Box": [low.tolist(), high.tolist(), str(space.dtype)]}
         case spaces.Discrete():
-            return {"Discrete": [int(space.n), int(space.start)]}
+            dtype = [] if space.dtype == np.int64 else [str(space.dtype)]
+            return {"Discrete": [int(space.n), int(space.start), *dtype]}
         case spaces.MultiDiscrete():
             return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
         case spaces.MultiBinary():
@@ -37,11 +43,22 @@ def build_space(description: dict[str, Any]) -> Space:
             return spaces.Dict([(key, build_space(part)) for key, part in parts])
         case {"Tuple": parts}:
             return spaces.Tuple([build_space(part) for part in parts])
+        case {"Record": parts}:
+            return Record({name: build_space(part) for name, part in parts})
+        case {"Labels": values}:
+            return Labels(values)
+        case {"Categories": values}:
+            return Categories(values)
+        case {"Box": [low, high, dtype]} if np.dtype(dtype).kind == "i":
+            return _integer_box(np.array(low), np.array(high), dtype)
         case {"Box": [low, high, dtype]}:
-            low, high = (np.array(bound, np.float64).astype(dtype) for bound in (low, high))
+            exact = np.uint64 if np.dtype(dtype).kind == "u" else np.float64
+            low, high = (np.array(bound).astype(exact).astype(dtype) for bound in (low, high))
             return spaces.Box(low, high, dtype=dtype)
         case {"Discrete": [count, start]}:
             return spaces.Discrete(count, start=start)
+        case {"Discrete": [count, start, dtype]}:
+            return spaces.Discrete(count, start=start, dtype=dtype)
         case {"MultiDiscrete": [counts, start, dtype]}:
             return spaces.MultiDiscrete(counts, dtype, start=start)
         case {"MultiBinary": shape}:
@@ -54,3 +71,12 @@ def unsupported(space: Space) -> VamlError:
         f"The space {space} is not supported. Wrap the environment to use Box, Discrete, "
         "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
     )
+
+
+def _integer_box(low: np.ndarray, high: np.ndarray, dtype: Any) -> spaces.Box:
+    """Gymnasium keeps an infinite bound as the type's limit, which a float cannot hold exactly."""
+    below, above, limits = low != "-inf", high != "inf", np.iinfo(dtype)
+    low, high = np.where(below, low, str(limits.min)), np.where(above, high, str(limits.max))
+    box = spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+    box.bounded_below, box.bounded_above = below, above
+    return box
