@@ -5,6 +5,7 @@ import zipfile
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from vaml.data import arrays, read_episodes
@@ -161,3 +162,95 @@ def test_missing_and_unknown_files_say_so(tmp_path):
         read_episodes(tmp_path / "absent.npz")
     with pytest.raises(VamlError, match="Save it as CSV, Parquet"):
         read_episodes(write(tmp_path / "log.pkl"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "marks"),
+    [
+        (None, {"episode_terminals": [0, 0, 1, 0, 1]}),
+        (None, {"episode_starts": [True, False, False, True, False]}),
+        ({"episode": "run"}, {"run": [7, 7, 7, 3, 3]}),
+        ({"step": "t"}, {"t": [0, 1, 2, 0, 1]}),
+        ({"terminated": "dones"}, {"dones": LOG["timeouts"], "timeouts": LOG["timeouts"]}),
+    ],
+)
+def test_other_libraries_mark_ends_in_their_own_ways(read, columns, marks):
+    episodes = read(columns, **({"timeouts": None} | marks))
+    assert pairs(episodes) == [[0, 1], [1, 2], [100, 101]]
+    assert not episodes.terminated.any()
+
+
+@pytest.mark.parametrize("name", ["episode", "step", "state", "action", "truncated"])
+def test_a_name_that_matches_nothing_is_refused(read, name):
+    with pytest.raises(VamlError, match="no key 'run'"):
+        read({name: "run"})
+
+
+def test_stable_baselines_expert_data(tmp_path):
+    log = {"obs": STATES, "actions": [[1], [0], [1], [1], [0]], "rewards": np.ones(5)}
+    np.savez(tmp_path / "log.npz", episode_starts=[1, 0, 0, 1, 0], episode_returns=[3, 2], **log)
+    episodes = read_episodes(tmp_path / "log.npz", {"terminated": True})
+    assert episodes.terminated.tolist() == [False, False, True, False, True]
+    assert episodes.actions.tolist() == [1, 0, 1, 1, 0]
+
+
+def test_d3rlpy_keeps_each_episode_apart(tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(num_episodes=12, version="2.1", columns=["observations", "actions"])
+        for i in range(12):
+            file[f"observations_{i}"], file[f"actions_{i}"] = [[i + 0.5], [i + 0.75]], [[0], [1]]
+            file[f"rewards_{i}"], file[f"terminated_{i}"] = [[i], [0]], i == 10
+    episodes = read_episodes(tmp_path / "log.h5")
+    assert episodes.returns().tolist() == list(range(12))
+    assert np.flatnonzero(episodes.terminated).tolist() == [21]
+    assert pairs(episodes)[2] == [2.5, 2.75]
+
+
+@pytest.mark.parametrize("form", ["npz", "arrow"])
+def test_imitation_keeps_one_more_observation(tmp_path, form):
+    log = {"obs": [STATES[:3].tolist(), STATES[3:].tolist()], "acts": [[0, 1], [1]]}
+    log["rews"] = [[1.0, 2.0], [4.0]]
+    if form == "npz":
+        flat = {key: np.concatenate(parts) for key, parts in log.items()}
+        np.savez(path := tmp_path / "log.npz", indices=[2], terminal=[0, 1], infos=[{}] * 3, **flat)
+    else:
+        table, path = pa.table(log | {"terminal": [False, True]}), tmp_path
+        with pa.ipc.new_stream(path / "data-00000-of-00001.arrow", table.schema) as stream:
+            stream.write(table)
+    for columns in (None, {"state": "obs", "reward": "rews", "terminated": "terminal"}):
+        episodes = read_episodes(path, columns)
+        assert pairs(episodes) == [[0, 1], [1, 2], [100, 101]]
+        assert (episodes.returns().tolist(), episodes.terminated.tolist()) == ([3, 4], [0, 0, 1])
+
+
+def walks(episodes, steps):
+    paths = np.random.default_rng(0).normal(0.1, 0.03, (episodes, steps + 1, 2)).cumsum(1)
+    now, then = paths[:, :-1].reshape(-1, 2), paths[:, 1:].reshape(-1, 2)
+    age = np.tile(np.arange(steps), episodes)
+    log = {"observations": now, "next_observations": then, "actions": then - now}
+    return log | {"rewards": 0 * age, "terminals": 0 * age, "timeouts": age == steps - 1}, age
+
+
+@pytest.mark.parametrize("absent", [None, "next_observations", "timeouts"])
+def test_terminals_near_a_goal_start_no_episodes(read, absent):
+    log, age = walks(3, 60)
+    with pytest.warns(UserWarning, match="flagged as terminal while their episode goes on"):
+        episodes = read(**log | {"terminals": age >= 20} | ({absent: None} if absent else {}))
+    assert np.flatnonzero(episodes.ends).tolist() == [59, 119, 179]
+
+
+@pytest.mark.parametrize("logs_resets", [False, True])
+def test_real_one_step_episodes_stay_apart(read, logs_resets):
+    rng = np.random.default_rng(0)
+    states, ended = rng.normal(size=(300, 2)), rng.random(300) < 0.6
+    log = walks(1, 300)[0] | {"observations": states, "terminals": ended}
+    log["next_observations"] = np.roll(states, -1, 0) + ended[:, None] * logs_resets
+    assert read(**log).terminated.tolist() == ended.tolist()
+
+
+@pytest.mark.parametrize("form", ["{:.4f}", "{:.1f}", "{:.4g}", "{:.6g}"])
+def test_rounding_is_no_reset(read, form):
+    log, _ = walks(2, 100)
+    rounded = np.vectorize(lambda x: float(form.format(x)))(log["observations"])
+    episodes = read(**log | {"observations": rounded, "timeouts": None})
+    assert np.flatnonzero(episodes.ends).tolist() == [99, 199]

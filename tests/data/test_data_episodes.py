@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from vaml.data import Episodes, read_episodes
 from vaml.errors import VamlError
-from vaml.spaces import Codec, describe_space
+from vaml.spaces import Categories, Codec, describe_space
 
 
 def counting(terminated=(0, 0, 0), **changes):
@@ -67,8 +67,9 @@ def test_steps_without_a_successor_stay_only_if_terminal():
 @pytest.mark.parametrize(
     ("values", "observation_space", "action_space"),
     [
-        ([-1, 0, 2], spaces.Discrete(4, start=-1), None),
-        ([[0, 5], [1, 7], [0, 5]], spaces.MultiDiscrete([2, 3], start=[0, 5]), None),
+        ([-1, 0, 2], Categories([-1, 0, 2]), None),
+        ([-1, 0, 1], spaces.Discrete(3, start=-1), None),
+        ([[0, 5], [1, 6], [0, 5]], spaces.MultiDiscrete([2, 2], start=[0, 5]), None),
         ([0.5, -1, 2], spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 2)),
         ([0, 5, 10**6], spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(0, 10**6)),
     ],

@@ -68,6 +68,22 @@ def test_nested_observations_and_the_time_limit_are_kept():
     assert episodes.time_limit == 7
 
 
+def test_columns_picks_the_parts_beside_a_text():
+    space = spaces.Dict(mission=spaces.Text(9), x=spaces.Box(0, 9), door=spaces.Discrete(9))
+    observations = {"mission": ["go"] * 3, "x": np.float32([[0], [1], [2]]), "door": [3, 4, 5]}
+    create(episode(observations), observation_space=space)
+    picked = read_episodes(ID, {"state": ["x", "door"]})
+    np.testing.assert_equal(picked.next_observations, {"x": [[1], [2]], "door": [4, 5]})
+    assert read_episodes(ID, {"state": "door"}).observation_space == spaces.Discrete(9)
+    for columns, message in [
+        ({}, "'mission' of its observations is text"),
+        ({"state": "y"}, "no part 'y'"),
+        ({"state": "x", "episode": "run"}, "no column 'run'"),
+    ]:
+        with pytest.raises(VamlError, match=message):
+            read_episodes(ID, columns)
+
+
 def test_a_missing_last_observation_is_counted_and_named():
     create(episode([0, 1, 2]), episode([100, 101, 102], 3))
     with pytest.warns(UserWarning, match="1 episodes lack.*episode 1"):

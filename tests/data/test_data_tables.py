@@ -1,15 +1,19 @@
 """CSV and Parquet files, as people save them."""
 
 import csv
+import gzip
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from vaml.data import read_episodes, write_csv
+from vaml.data.formats import sheets, text
 from vaml.errors import VamlError
 
+LOGS = Path(__file__).parent / "logs"
 HEADER = "episode,state,reward,terminated,truncated"
 CLEAN = """\
 episode,state_0,state_1,action,reward,terminated,truncated
@@ -20,17 +24,8 @@ episode,state_0,state_1,action,reward,terminated,truncated
 """
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(*lines, encoding="utf-8", **columns):
-        (tmp_path / "log.csv").write_bytes("\n".join(lines).encode(encoding))
-        return read_episodes(tmp_path / "log.csv", columns)
-
-    return read
-
-
-def with_index(text):
-    return "\n".join(f"{row - 1 if row else ''},{line}" for row, line in enumerate(text.split()))
+def with_index(lines):
+    return "\n".join(f"{row - 1 if row else ''},{line}" for row, line in enumerate(lines.split()))
 
 
 SAVED_AS = {
@@ -41,6 +36,9 @@ SAVED_AS = {
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " "),
+    "a huge note": CLEAN.replace("d\n", "d,note\n").replace("se\n", f"se,{'x' * 200_000}\n", 1),
+    "a long note": CLEAN.replace("d\n", "d,note\n").replace("se\n", 'se,"a, b\nc"\n', 1),
     "capitals": CLEAN.upper(),
     "spaced headers": CLEAN.replace("state_", "State "),
     "digits for flags": CLEAN.replace("True", "1").replace("False", "0"),
@@ -83,8 +81,8 @@ def test_parquet_reads_like_csv(tmp_path, form):
 
 
 def test_other_names_are_mapped(read):
-    text = CLEAN.replace("state_0", "x").replace("state_1", "y").replace("reward", "Profit")
-    assert_clean(read(text, state=["x", "y"], reward="profit"))
+    lines = CLEAN.replace("state_0", "x").replace("state_1", "y").replace("reward", "Profit")
+    assert_clean(read(lines, state=["x", "y"], reward="profit"))
     assert_clean(read(CLEAN.replace("state", "obs"), state="obs"))
 
 
@@ -192,6 +190,11 @@ def test_missing_rows_truncate_the_episode_with_a_warning(read):
         ([HEADER.replace(",", ";"), "0;0;1.000;1;0"], "'reward' is '1.000' in line 2"),
         ([HEADER, '0,"0,1234",1,1,0'], "'state' is '0,1234' in line 2"),
         ([HEADER, "0,0,1,0,0", "NaN,1,1,1,0"], "'episode' is 'NaN' in line 3"),
+        ([(LOGS / "stray_quotes.csv").read_text()], "quote opens in line 2"),
+        ([HEADER, "0,a,1,0,0", '0,"b,1,1,0'], "quote opens in line 3"),
+        ([f"{HEADER},size".replace(",", "\t"), *['0\t0\t1\t0\t0\t"'] * 4], "quote opens in line 2"),
+        ([f"{HEADER},note", '0,0,1,0,0,"a\nb"', "0,0,x,1,0,"], "'x' in line 4"),
+        ([HEADER, "0,0,\x1b[2J,1,0"], r"'\\x1b\[2J' in line 2"),
         ([HEADER, "0,0,1,2,0"], "'terminated' is '2' in line 2"),
         ([HEADER, "0,0,1,0,0", ",1,1,1,0"], "'episode' is empty or NaN in line 3"),
         ([HEADER, "0,0,1,0,0", "0,NA,1,1,0"], "'state' is 'NA' in line 3"),
@@ -210,9 +213,10 @@ def test_bad_tables_name_the_cause(read, lines, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings_are_named(read, encoding):
-    with pytest.raises(VamlError, match="UTF-8"):
+def test_other_encodings_are_named(read, encoding, tmp_path):
+    with pytest.raises(VamlError, match=r"not UTF-8.*encoding="):
         read(HEADER, "0,café,1,1,0", encoding=encoding)
+    assert read_episodes(tmp_path / "log.csv", encoding=encoding).labels == ("café",)
 
 
 def test_a_mapping_the_wrong_way_round_is_refused(read):
@@ -228,3 +232,71 @@ def test_written_labels_stay_text_in_a_spreadsheet(tmp_path):
         header, *rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)
     assert header == ["state", "mean"]
     assert rows == [[label, -1.5] for label in [f"'{label}" for label in risky] + plain]
+
+
+def test_what_savetxt_writes_is_read():
+    episodes = read_episodes(LOGS / "savetxt.csv")
+    assert (episodes.observations.tolist(), episodes.terminated.tolist()) == ([[0.5]], [True])
+
+
+def test_options_settle_what_the_file_leaves_open(read, tmp_path):
+    lines = HEADER.replace(",", ";"), "0;0;1,234;1;0"
+    assert read(*lines, decimal=",").rewards.tolist() == [1.234]
+    assert_clean(read(CLEAN.replace(",", ":"), sep=":"))
+    with pytest.raises(VamlError, match="no encoding 'ansi-x'"):
+        read_episodes(tmp_path / "log.csv", encoding="ansi-x")
+    read(CLEAN).save(tmp_path / "log.npz")
+    with pytest.raises(VamlError, match="sep= does not apply"):
+        read_episodes(tmp_path / "log.npz", sep=";")
+
+
+def test_the_first_decimal_comma_may_come_late(read):
+    episodes = read(HEADER.replace(",", ";"), *["0;1;1;0;0"] * 12_000, "0;0,5;1;1;0")
+    assert episodes.observations[-2:].tolist() == [[1], [0.5]]
+
+
+def test_so_may_the_first_missing_value(read):
+    header = f"{HEADER},next_state".replace(",", ";")
+    episodes = read(header, *["0;0,5;1;0;0;0,5"] * 410_000, "0;0,5;1;1;0;NA")
+    assert (episodes.next_observations == 0.5).all()
+    assert episodes.has_next.sum() == 410_000
+
+
+def test_a_parquet_folder_is_read_in_natural_order(tmp_path):
+    frame = pd.DataFrame({"episode": np.repeat([0, 1], [20, 100]), "state": np.arange(120) / 2})
+    frame = frame.assign(reward=1, terminated=np.isin(np.arange(120), [19, 119]))
+    for part in range(12):
+        frame[10 * part : 10 * part + 10].to_parquet(tmp_path / f"part-{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    episodes = read_episodes(tmp_path)
+    assert episodes.returns().tolist() == [20, 100]
+    assert episodes.observations.ravel().tolist() == frame["state"].tolist()
+
+
+def test_a_workbooks_table_is_found_on_its_sheet(tmp_path, monkeypatch):
+    frame, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / "log.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"about": ["A log"]}).to_excel(book, sheet_name="Notes")
+        frame.to_excel(book, sheet_name="May", startrow=3, startcol=1)
+    assert_clean(read_episodes(path))
+    with pd.ExcelWriter(path, mode="a") as book:
+        frame.assign(reward=[1, "x", 3, 4]).to_excel(book, sheet_name="June")
+    with pytest.raises(VamlError, match="sheet=: Notes, May, June"):
+        read_episodes(path)
+    with pytest.raises(VamlError, match="'reward' is 'x' in row 3"):
+        read_episodes(path, sheet="June")
+    monkeypatch.setattr(sheets, "MAX_CELLS", 20)
+    with pytest.raises(VamlError, match="limit for a workbook"):
+        read_episodes(path, sheet="May")
+
+
+def test_text_has_limits(read, tmp_path, monkeypatch):
+    with pytest.raises(VamlError, match="limit is 100,000"):
+        read(HEADER + "," * 100_000)
+    monkeypatch.setattr(text, "MAX_UNPACKED", 10_000)
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CLEAN.encode() * 1000))
+    with pytest.raises(VamlError, match="unpacks to more than the limit"):
+        read_episodes(tmp_path / "log.csv.gz")
+    monkeypatch.setattr(text, "MAX_LINE", 100)
+    with pytest.raises(VamlError, match="line is longer than the limit"):
+        read(CLEAN + "x" * 200)

@@ -5,6 +5,7 @@ from vaml.data.episodes import Episodes
 from vaml.data.reading import read_episodes
 from vaml.data.replay_buffers import from_replay_buffer
 from vaml.data.spreadsheets import write_csv
+from vaml.data.summary import summarise
 from vaml.data.transitions import Transitions
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "Windows",
     "from_replay_buffer",
     "read_episodes",
+    "summarise",
     "write_csv",
 ]

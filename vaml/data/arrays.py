@@ -11,6 +11,7 @@ Batch: TypeAlias = Any  # An array [N, ...], or a dict or tuple of batches.
 
 MAX_STEPS = 100_000_000
 MAX_BYTES = 32 * 2**30
+MAX_COLUMNS = 100_000
 
 
 def map_arrays(function: Callable[..., Any], batch: Batch, *others: Batch) -> Batch:
@@ -29,6 +30,15 @@ def named_arrays(batch: Batch, name: str = "") -> Iterator[tuple[str, np.ndarray
             yield from named_arrays(part, f"{name}/{key}" if name else str(key))
     elif batch is not None:
         yield name, batch
+
+
+def leaves(batch: Batch) -> list[Any]:
+    return [array for _, array in named_arrays(batch)]
+
+
+def following(batch: Batch) -> Batch:
+    """The row after each row, and the first after the last."""
+    return map_arrays(lambda array: np.roll(array, -1, 0), batch)
 
 
 def take(batch: Batch, rows: np.ndarray | slice) -> Batch:
@@ -58,11 +68,19 @@ def check_size(steps: int, size: int) -> None:
         )
 
 
-def check_rows(batches: Mapping[str, Batch]) -> None:
-    """Every array holds numbers, in the same number of rows, and there is at least one."""
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise VamlError(
+            f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}. Save wide states "
+            "as arrays, in an NPZ or HDF5 file."
+        )
+
+
+def check_rows(batches: Mapping[str, Batch], kinds: str = "biuf") -> None:
+    """Every array holds numbers (or other `kinds`), in equally many rows, and at least one."""
     arrays = list(named_arrays(dict(batches)))
     for name, array in arrays:
-        if array.ndim == 0 or array.dtype.kind not in "biuf":
+        if array.ndim == 0 or array.dtype.kind not in kinds:
             raise VamlError(
                 f"'{name}' must hold numbers, one row per step; "
                 f"it has type {array.dtype} and shape {array.shape}."

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from vaml.data import arrays
 from vaml.data.arrays import Batch
-from vaml.data.layout import conform, infer_space
-from vaml.data.npz import write_npz
+from vaml.data.continuity import same_rows
+from vaml.data.formats.npz import write_npz
+from vaml.data.layout import conform, infer_space, with_text
 from vaml.data.transitions import Transitions
 from vaml.errors import VamlError
-from vaml.spaces import Codec
+from vaml.spaces import Codec, Labels, has_labels
 
 _NESTED = ("observations", "actions", "next_observations")
 _FLAT = ("rewards", "terminated", "truncated", "has_next")
@@ -36,6 +37,9 @@ class Episodes:
     action_space: Space | None = None
     time_limit: int | None = None
     action_labels: tuple[str, ...] | None = None
+    has_rewards: bool = True  # If not, none were logged, and `rewards` holds zeros.
+    state_names: tuple[str, ...] | None = None  # The file's names for the state's columns.
+    action_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         steps = {
@@ -82,12 +86,14 @@ class Episodes:
         """The observation and action spaces: as recorded, or else inferred from the data."""
         observation_space, action_space = self.observation_space, self.action_space
         if observation_space is None and self.labels:
-            observation_space = spaces.Discrete(len(self.labels))
+            observation_space = Labels(self.labels)
         elif observation_space is None:
             observation_space = infer_space(
                 self.observations, self.next_observations, bounded=False
             )
-        if action_space is None and self.actions is not None:
+        if action_space is None and self.action_labels:
+            action_space = Labels(self.action_labels)
+        elif action_space is None and self.actions is not None:
             action_space = infer_space(self.actions, bounded=True)
         return observation_space, action_space
 
@@ -95,7 +101,7 @@ class Episodes:
         """The steps that a model can learn from, encoded.
 
         A terminal step needs no successor. Any other step without one is dropped, and the step
-        before it ends the episode as truncated.
+        before it ends the episode as truncated. Labels are matched to the codecs' by their text.
         """
         if self.actions is None:
             raise VamlError(
@@ -106,11 +112,13 @@ class Episodes:
         if not kept.any():
             raise VamlError("No step in this data has a next state. Log the next states too.")
         truncated = self.truncated | (np.roll(~kept, -1) & ~self.terminated)
+        states = self.observation_space or (self.labels and Labels(self.labels))
+        actions = self.action_space or (self.action_labels and Labels(self.action_labels))
         transitions = Transitions(
-            _encode("observations", self.observations, observation_codec),
-            _encode("actions", self.actions, action_codec),
+            _encode("observations", self.observations, states, observation_codec),
+            _encode("actions", self.actions, actions, action_codec),
             torch.from_numpy(self.rewards.astype(np.float32)),
-            _encode("next_observations", self.next_observations, observation_codec),
+            _encode("next_observations", self.next_observations, states, observation_codec),
             torch.tensor(self.terminated),
             torch.tensor(truncated),
         )
@@ -137,11 +145,9 @@ class Episodes:
         A missing successor is taken from the episode's next row. Where a logged successor is not
         the next row's observation, the log has skipped or reset, so the episode is truncated.
         """
-        following = arrays.map_arrays(lambda array: np.roll(array, -1, 0), self.observations)
+        following = arrays.following(self.observations)
         successors = arrays.where(self.has_next | self.ends, self.next_observations, following)
-        jumps = np.zeros(len(self), bool)
-        for _, same in arrays.named_arrays(arrays.map_arrays(_same_rows, successors, following)):
-            jumps |= ~same
+        jumps = ~same_rows(successors, following)
         return replace(
             self,
             next_observations=successors,
@@ -172,18 +178,17 @@ def _standardise(batch: Batch, space: Space | None) -> Batch:
     return arrays.map_arrays(standardise, batch)
 
 
-def _encode(name: str, batch: Batch, codec: Codec) -> torch.Tensor:
+def _encode(name: str, batch: Batch, space: Any, codec: Codec) -> torch.Tensor:
+    if has_labels(space):
+        if not has_labels(codec.space):
+            raise VamlError(
+                f"The data names its {name} in text, which cannot be matched to the numbers of "
+                f"{codec.space}. Use those numbers in the file."
+            )
+        batch = batch if space == codec.space else with_text(batch, space)
     try:
         return codec.encode(conform(batch, codec.space))
     except VamlError as error:
         raise VamlError(
             f"'{name}' does not fit the space. {error} Use data from the same environment."
         ) from error
-
-
-def _same_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    same = (first == second).reshape(len(first), -1).all(1)
-    if first.dtype.kind == "f":  # One may have been rounded, to float32 or to a few decimals.
-        close = np.isclose(first[~same], second[~same], rtol=1e-5, atol=1e-6)
-        same[~same] = close.all(tuple(range(1, first.ndim)))
-    return same

@@ -1,39 +1,57 @@
 """One way in for every kind of data file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from vaml.data import hdf5, npz
-from vaml.data.d4rl import read_d4rl
 from vaml.data.episodes import Episodes
-from vaml.data.minari_datasets import read_minari
+from vaml.data.formats import hdf5, npz
+from vaml.data.formats.minari import minari_folder, read_minari
+from vaml.data.formats.recorded import pick_parts
+from vaml.data.headers import Columns, check_columns
+from vaml.data.summary import printable
 from vaml.errors import VamlError
 
-Columns = Mapping[str, str | Sequence[str] | None]
+if TYPE_CHECKING:
+    from vaml.data.tables import Table
 
-_NAMES = ("episode", "step", "state", "action", "reward", "next_state", "terminated", "truncated")
-_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_SUFFIXES = {
+    "CSV": (".csv", ".tsv", ".tab", ".txt", ".gz", ".bz2", ".xz", ".zip"),
+    "Excel": (".xlsx", ".xlsm"),
+    "Parquet": (".parquet", ".pq"),
+    "NPZ": (".npz",),
+    "HDF5": (".h5", ".hdf5"),
+}
+_OPTIONS = {"CSV": ("encoding", "sep", "decimal"), "Excel": ("sheet", "decimal")}
 
 
-def read_episodes(source: str | Path, columns: Columns | None = None) -> Episodes:
-    """Read a CSV, TSV, Parquet, NPZ or HDF5 file, or a Minari dataset by id or path.
+def read_episodes(
+    source: str | Path,
+    columns: Columns | None = None,
+    *,
+    types: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Episodes:
+    """Read a CSV, Excel, Parquet, NPZ or HDF5 file, or a Minari dataset by id or path.
 
     `columns` maps our names to the file's, as in `{"state": ["x", "y"], "reward": "profit"}`.
-    `None` in place of a name says that the file has no such column.
+    `None` in place of a name says that the file has no such column. `types` declares columns as
+    "number" or "category", or gives a time's format. `encoding`, `sep` and `decimal` mean what
+    they do in pandas, and `sheet` names a workbook's sheet.
     """
-    columns = dict(columns or {})
-    if unknown := [name for name in columns if name not in _NAMES]:
-        raise VamlError(
-            f"columns maps our names to the file's, and '{unknown[0]}' is not one of ours: "
-            f"{', '.join(_NAMES)}."
-        )
+    columns = check_columns(columns or {})
+    given = {"encoding": encoding, "sep": sep, "decimal": decimal, "sheet": sheet}
+    options = {name: value for name, value in given.items() if value is not None}
     path = _locate(source)
     try:
-        return _read(path, columns)
+        return _read(path, columns, types or {}, options)
     except VamlError as error:
-        raise VamlError(f"{source}: {error}") from error
+        raise VamlError(printable(f"{source}: {error}")) from error
     except MemoryError as error:
         raise VamlError(f"{source} does not fit in memory. Save fewer episodes.") from error
     except PermissionError as error:
@@ -41,9 +59,9 @@ def read_episodes(source: str | Path, columns: Columns | None = None) -> Episode
     except Warning:
         raise
     except Exception as error:  # Each format's parser has its own ways to fail.
+        cause = printable(f"{type(error).__name__}: {error}")
         raise VamlError(
-            f"{source} is damaged, or not what its name says ({type(error).__name__}: {error}). "
-            "Save or copy it again."
+            f"{source} is damaged, or not what its name says ({cause}). Save or copy it again."
         ) from error
 
 
@@ -59,21 +77,44 @@ def _locate(source: str | Path) -> Path:
     )
 
 
-def _read(path: Path, columns: Columns) -> Episodes:
-    suffix = path.suffix.lower()
-    if suffix in _TABLES:
-        from vaml.data import tables  # Slow, for pandas.
+def _read(path: Path, columns: Columns, types: Any, options: dict[str, Any]) -> Episodes:
+    kind = _kind(path)
+    if unused := [name for name in options if name not in _OPTIONS.get(kind, ())]:
+        raise VamlError(f"{unused[0]}= does not apply to {kind} data. Leave it out.")
+    if kind not in ("Minari", "saved"):
+        from vaml.data.tables import episodes_in  # Slow, for pandas.
 
-        read = tables.read_parquet if suffix in (".parquet", ".pq") else tables.read_csv
-        return tables.episodes_in(read(path, columns))
+        return episodes_in(_table(kind, path, columns, options), columns, types)
+    if types:
+        raise VamlError(f"types= does not apply to {kind} data, which has its own. Leave it out.")
+    if folder := minari_folder(path):
+        return read_minari(folder, columns)
+    return Episodes(**pick_parts(npz.read_saved(path), columns))
+
+
+def _kind(path: Path) -> str:
+    if minari_folder(path):
+        return "Minari"
     if path.is_dir():
-        return read_minari(path)
-    if path.name == "main_data.hdf5" and path.with_name("metadata.json").exists():
-        return read_minari(path.parent)
-    if suffix in (".h5", ".hdf5"):
-        return read_d4rl(hdf5.hdf5_keys(path), partial(hdf5.read_hdf5, path), columns)
-    if suffix != ".npz":
-        raise VamlError("This kind of file is not read. Save it as CSV, Parquet, NPZ or HDF5.")
-    if npz.RECORD in (keys := npz.npz_keys(path)):
-        return Episodes(**npz.read_saved(path))
-    return read_d4rl(keys, partial(npz.read_npz, path), columns)
+        return "imitation" if any(path.glob("data-*.arrow")) else "Parquet"
+    for kind, suffixes in _SUFFIXES.items():
+        if path.suffix.lower() in suffixes:
+            return "saved" if kind == "NPZ" and npz.RECORD in npz.npz_shapes(path) else kind
+    raise VamlError("This kind of file is not read. Save it as CSV, Parquet, XLSX, NPZ or HDF5.")
+
+
+def _table(kind: str, path: Path, columns: Columns, options: dict[str, Any]) -> "Table":
+    from vaml.data.formats import keyed, parquet, sheets, text
+
+    match kind:
+        case "CSV":
+            return text.read_text(path, columns, **options)
+        case "Excel":
+            return sheets.read_workbook(path, columns, **options)
+        case "Parquet":
+            return parquet.read_parquet(path, columns)
+        case "NPZ":
+            return keyed.read_keyed(npz.npz_shapes(path), partial(npz.read_npz, path), columns)
+        case "HDF5":
+            return keyed.read_keyed(hdf5.hdf5_shapes(path), partial(hdf5.read_hdf5, path), columns)
+    return keyed.read_trajectories(path, columns)

@@ -58,18 +58,18 @@ class Transitions(NamedTuple):
         return DataLoader(self.dataset(), None, sampler=_Batches(self.rows, batch_size, shuffle))
 
     def split(self, share: float) -> tuple["Transitions", "Transitions"]:
-        """Training rows, and about `share` of the episodes, evenly spaced, held out.
+        """Training rows, and about `share` of the rows held out, as evenly spaced episodes.
 
-        A single episode gives up its last rows instead.
+        Where episodes are too few or too uneven for that, the last rows are held out instead.
         """
         episodes = self.episodes
         count = int(episodes[-1]) + 1
-        if count == 1:
-            cut = self.rows - max(1, round(share * self.rows))
-            return self.take(slice(cut)), self.take(slice(cut, None))
         chosen = torch.linspace(count - 1, 1, max(1, round(share * count))).round()
         held = torch.isin(episodes, chosen.to(episodes))
-        return self.take(~held), self.take(held)
+        if count > 1 and share / 3 <= held.float().mean() <= min(2.5 * share, (1 + share) / 2):
+            return self.take(~held), self.take(held)
+        cut = self.rows - max(1, round(share * self.rows))
+        return self.take(slice(cut)), self.take(slice(cut, None))
 
     @staticmethod
     def concatenate(parts: Iterable["Transitions"]) -> "Transitions":

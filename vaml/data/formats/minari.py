@@ -1,26 +1,32 @@
 """Episodes from a Minari dataset on this computer."""
 
 import json
+import math
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from vaml.data import arrays
 from vaml.data.episodes import Episodes
-from vaml.data.hdf5 import check_hdf5, hdf5_keys
+from vaml.data.formats.hdf5 import check_hdf5
+from vaml.data.formats.recorded import pick_parts
+from vaml.data.headers import Columns
 from vaml.errors import VamlError, require
-from vaml.spaces import Codec
 
 
-def read_minari(folder: Path) -> Episodes:
-    """`folder` is a dataset's own, or the `data` folder inside it."""
-    folder = folder if (folder / "metadata.json").is_file() else folder / "data"
-    if not (folder / "metadata.json").is_file():
-        raise VamlError("This folder holds no Minari dataset. Name a data file instead.")
+def minari_folder(path: Path) -> Path | None:
+    """The `data` folder of the dataset that `path` names, if it names one."""
+    folders = [path.parent] if path.name == "main_data.hdf5" else [path, path / "data"]
+    return next((folder for folder in folders if (folder / "metadata.json").is_file()), None)
+
+
+def read_minari(folder: Path, columns: Columns) -> Episodes:
     metadata = json.loads((folder / "metadata.json").read_bytes())
     storage = _open_storage(folder, metadata)
+    spaces_found = {key: getattr(storage, key) for key in ("observation_space", "action_space")}
     logs = list(storage.get_episodes(range(metadata["total_episodes"])))
     parts = [_steps(log) for log in logs if len(log["rewards"])]
     found = sum(len(part["rewards"]) for part in parts)
@@ -35,12 +41,15 @@ def read_minari(folder: Path) -> Episodes:
             "Their last steps count towards returns, but teach a model no next state.",
             stacklevel=2,
         )
-    return Episodes(
-        **arrays.concatenate(parts),
-        observation_space=storage.observation_space,
-        action_space=storage.action_space,
-        time_limit=json.loads(metadata.get("env_spec") or "{}").get("max_episode_steps"),
-    )
+    fields = pick_parts(arrays.concatenate(parts) | spaces_found, columns)
+    for name, array in arrays.named_arrays(fields["observations"]):
+        if array.dtype.kind not in "biuf":
+            raise VamlError(
+                f"The part '{name}' of its observations is text. Choose the others, as in "
+                "columns={'state': ['image', 'direction']}."
+            )
+    limit = json.loads(metadata.get("env_spec") or "{}").get("max_episode_steps")
+    return Episodes(**fields, time_limit=limit)
 
 
 def _open_storage(folder: Path, metadata: dict[str, Any]) -> Any:
@@ -54,13 +63,19 @@ def _open_storage(folder: Path, metadata: dict[str, Any]) -> Any:
     arrays.check_size(metadata["total_steps"], 0)
     require("PIL", "minari")
     if metadata["data_format"] == "hdf5":
-        check_hdf5(folder / "main_data.hdf5", hdf5_keys(folder / "main_data.hdf5"))
+        check_hdf5(folder / "main_data.hdf5")
     else:
         require("pyarrow", "data")
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.read(folder)
-    width = Codec(storage.observation_space).size + Codec(storage.action_space).size
+    width = _width(storage.observation_space) + _width(storage.action_space)
     arrays.check_size(0, metadata["total_steps"] * width)  # Images are stored compressed.
     return storage
+
+
+def _width(space: spaces.Space) -> int:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(_width, space.values() if isinstance(space, spaces.Dict) else space))
+    return math.prod(space.shape or ())
 
 
 def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
@@ -72,14 +87,15 @@ def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
             f"Episode {log['id']} has {count} rewards, {seen} observations and {lengths}. "
             "Give it one of each per step, and the last observation."
         )
+    observations = arrays.map_arrays(np.asarray, log["observations"])  # Text comes as a list.
     successors = np.arange(1, count + 1)
     truncated = np.array(log["truncations"], bool)
     truncated[-1] |= not log["terminations"][-1]
     return {
-        "observations": arrays.take(log["observations"], slice(count)),
+        "observations": arrays.take(observations, slice(count)),
         "actions": log["actions"],
         "rewards": log["rewards"],
-        "next_observations": arrays.take(log["observations"], successors.clip(max=seen - 1)),
+        "next_observations": arrays.take(observations, successors.clip(max=seen - 1)),
         "terminated": log["terminations"],
         "truncated": truncated,
         "has_next": successors < seen,
@@ -87,4 +103,4 @@ def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
 
 
 def _length(batch: arrays.Batch) -> int:
-    return min(len(array) for _, array in arrays.named_arrays(batch))
+    return min(map(len, arrays.leaves(batch)))

@@ -36,9 +36,12 @@ def write_npz(path: str | Path, steps: dict[str, Batch], details: dict[str, Any]
         np.savez(file, **stored)
 
 
-def npz_keys(path: Path) -> list[str]:
+def npz_shapes(path: Path) -> dict[str, tuple[int, ...] | None]:
+    """The shape under each key; None for pickled objects and records."""
     with zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        headers = {key: _header(archive, key) for key in keys}
+    return {key: None if dtype.kind in "OV" else shape for key, (shape, dtype) in headers.items()}
 
 
 def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
@@ -60,7 +63,7 @@ def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
 
 def read_saved(path: Path) -> dict[str, Any]:
     """What `write_npz` stored, steps and details together."""
-    stored = read_npz(path, npz_keys(path))
+    stored = read_npz(path, npz_shapes(path))
     record = json.loads(stored[RECORD].item())
     if (version := record.pop("format")) > FORMAT:
         raise VamlError(

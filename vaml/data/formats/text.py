@@ -1,108 +1,208 @@
-"""CSV and Parquet files as tables, whatever program saved them."""
+"""CSV files as tables, whatever program saved them."""
 
-import csv
+import bz2
+import gzip
+import io
+import lzma
 import re
 import warnings
-from collections.abc import Iterable, Mapping
-from itertools import islice
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from vaml.data import arrays
-from vaml.data.tables.cells import Table
-from vaml.data.tables.headers import find_columns, normalise
-from vaml.errors import VamlError, require
+from vaml.data.formats.sheets import TITLE_ROWS, named
+from vaml.data.headers import VECTORS, Columns, count_known, every_place, find_columns
+from vaml.data.tables import Table
+from vaml.errors import VamlError
 
-_DELIMITERS = ",;\t|"
-_HEAD_LINES = 1000  # The header, the delimiter and the decimal mark are found within these.
+MAX_UNPACKED = 2 * 2**30
+MAX_LINE = 2**24
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SEPARATORS = ",;\t| "
+_SAMPLE = 5000
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 or 1.234 could be either.
 
 
-def read_parquet(path: Path, columns: Mapping[str, Any]) -> Table:
-    parquet = require("pyarrow.parquet", "data")
-    dataset = parquet.ParquetDataset(path)
-    places = find_columns(dataset.schema.names, columns)
-    names = {place: dataset.schema.names[place] for group in places.values() for place in group}
-    steps = values = 0
-    for file in dataset.files:
-        declared = parquet.read_metadata(file)
-        steps += declared.num_rows
-        for group in map(declared.row_group, range(declared.num_row_groups)):
-            values += sum(group.column(i).num_values for i in range(group.num_columns))
-    arrays.check_size(steps, 8 * values)
-    # The pandas metadata would hide columns in the index, and names types to be looked up.
-    frame = dataset.read(list(names.values())).replace_schema_metadata().to_pandas()
-    return Table(frame.set_axis(list(names), axis=1), names, places, unit="row")
-
-
-def read_csv(path: Path, columns: Mapping[str, Any]) -> Table:
-    arrays.check_size(0, path.stat().st_size)
+def read_text(
+    path: Path,
+    columns: Columns,
+    encoding: str = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+) -> Table:
+    sep = "\t" if sep == r"\t" else sep
+    for name, mark in [("sep", sep), ("decimal", decimal)]:
+        if mark is not None and not (isinstance(mark, str) and len(mark) == 1):
+            raise VamlError(f"{name} must be one character, such as ',', not {mark!r}.")
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            head = list(islice(file, _HEAD_LINES))
-            start, delimiter = _find_header(head, columns)
-            header, *rows = csv.reader(head[start:], delimiter=delimiter, skipinitialspace=True)
-            places = find_columns(header, columns)
-            ours = {place for group in places.values() for place in group}
-            cells = (cell for row in rows for place, cell in enumerate(row) if place in ours)
-            decimal = _decimal_mark(cells, delimiter)
-            single = [places.get(name, []) for name in ("episode", "state", "next_state", "action")]
-            file.seek(0)
-            for _ in range(start + 1):
-                next(file)
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", pd.errors.ParserWarning)
-                warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `Table` checks cells.
-                frame = pd.read_csv(
-                    file,
-                    sep=delimiter,
-                    decimal=decimal,
-                    names=range(len(header)),
-                    index_col=False,
-                    dtype={group[0]: object for group in single if len(group) == 1},  # Labels?
-                    dtype_backend="numpy_nullable",
-                    keep_default_na=False,
-                    na_values=[""],
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                    nrows=arrays.MAX_STEPS + 1,
-                )
-    except UnicodeDecodeError as error:
-        raise VamlError("This is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, TypeError) as error:
+        raise VamlError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from error
+    _check_size(path)
+    try:
+        with _open(path) as raw, io.TextIOWrapper(raw, encoding) as file:
+            return _read(file, columns, sep, decimal)
+    except UnicodeError as error:
         raise VamlError(
-            f"The rows below the header do not match its {len(header)} columns ({error}). "
-            f"Name every column, and put quotes around cells that hold {delimiter!r}."
+            f"This is not {encoding.upper()} text. Name its encoding, as in encoding=cp1252 or "
+            "encoding=utf-16, or save it as 'CSV UTF-8'."
         ) from error
-    arrays.check_size(len(frame), 0)
-    frame.index += start + 2
-    return Table(frame.dropna(how="all"), dict(enumerate(header)), places, "line", decimal)
 
 
-def _find_header(lines: list[str], columns: Mapping[str, Any]) -> tuple[int, str]:
-    """The first line that names most of our columns, and the delimiter with which it does."""
+def _read(file: IO[str], columns: Columns, sep: str | None, decimal: str | None) -> Table:
+    start, sep, header = _find_header(file, columns, sep)
+    places = find_columns(header, columns)
+    read = partial(_read_rows, file, start + 1, sep, len(header))
+    with _explaining(start + 1, sep, len(header)):
+        texts = partial(read, dtype=object, usecols=every_place(places), chunksize=_SAMPLE)
+        decimal = decimal or ("." if sep == "," else _decimal_mark(texts(), sep))
+        # Ids and labels keep their text, as in 007. A column with a fraction is neither.
+        sample = next(iter(texts()), pd.DataFrame())
+        named_things = {ours: places[ours] for ours in ("episode", *VECTORS) if ours in places}
+        as_text = [i for i in every_place(named_things) if not _has_fraction(sample.get(i, ()))]
+        as_text += every_place({"episode": places.get("episode", [])})
+        frame = read(dtype=dict.fromkeys(as_text, object), decimal=decimal)
+    frame.index = pd.Index(_line_numbers(frame, start + 2, sep))
+    frame = frame.dropna(how="all")
+    return Table(header, dict(frame.items()), places, frame.index, "line", decimal=decimal)
+
+
+def _read_rows(file: IO[str], skip: int, sep: str, width: int, **options: Any) -> Any:
+    file.seek(0)
+    for _ in range(skip):
+        file.readline()
+    return pd.read_csv(
+        file,
+        sep=sep,
+        names=range(width),
+        index_col=False,
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        **options,
+    )
+
+
+@contextmanager
+def _explaining(skipped: int, sep: str, width: int) -> Iterator[None]:
+    """Turn the parser's complaints into ones that count lines from the top of the file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `Column` checks cells.
+            yield
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        if unclosed := re.search(r"string starting at row (\d+)", str(error)):
+            raise _stray_quote(skipped + int(unclosed[1]) + 1) from error
+        line = skipped + int(found[1] if (found := re.search(r"line (\d+)", str(error))) else 1)
+        raise VamlError(
+            f"The rows below the header do not match its {width} columns, from line {line}. "
+            f"Name every column, and put quotes around cells that hold {sep!r}."
+        ) from error
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[IO[bytes]]:
+    if path.suffix.lower() != ".zip":
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
+        return
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1:
+            raise VamlError(f"This archive holds {len(names)} files. Unpack the one to read.")
+        with archive.open(names[0]) as file:
+            yield file
+
+
+def _check_size(path: Path) -> None:
+    """Measure the text in passing, before any of it is kept."""
+    arrays.check_size(0, stored := path.stat().st_size)
+    size = lines = 0
+    with _open(path) as file:
+        while block := file.read(MAX_LINE):
+            breaks = block.count(b"\n") or block.count(b"\r")
+            size, lines = size + len(block), lines + breaks
+            arrays.check_size(lines - 1, 0)
+            if size > max(stored, MAX_UNPACKED):
+                raise VamlError(
+                    f"It unpacks to more than the limit of {MAX_UNPACKED // 2**30} GiB. Unpack it "
+                    "first, or save it as Parquet."
+                )
+            if len(block) == MAX_LINE and not breaks:
+                raise VamlError(
+                    f"A line is longer than the limit of {MAX_LINE // 2**20} MiB. Give each step "
+                    "a line of its own."
+                )
+
+
+def _find_header(file: IO[str], columns: Columns, sep: str | None) -> tuple[int, str, list[str]]:
+    """The first line that names most of our columns, its separator, and its cells."""
+    lines = [file.readline().lstrip("\ufeff").removeprefix("# ") for _ in range(TITLE_ROWS)]
     if not "".join(lines).strip():
         raise VamlError("The file is empty. It needs a header and one row per step.")
-    names = ("episode", "state", "action", "reward", "terminated", "truncated")
-    known = {normalise(str(columns.get(name, name))) for name in names}
+    if "\0" in lines[0]:  # UTF-16 without a byte-order mark passes for UTF-8.
+        raise UnicodeError
 
-    def merit(choice: tuple[int, str]) -> tuple[int, int]:
-        cells = lines[choice[0]].replace('"', "").split(choice[1])
-        return len(known & set(map(normalise, cells))), len(cells)
+    def merit(choice: tuple[int, str]) -> tuple[int, bool, int]:
+        cells = lines[choice[0]].replace('"', "").split(choice[1], arrays.MAX_COLUMNS)
+        return count_known(cells, columns), choice[1] != " ", len(cells)
 
-    titles = range(min(len(lines), 50))
-    return max(((line, delimiter) for line in titles for delimiter in _DELIMITERS), key=merit)
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    start, sep = max(((line, mark) for line in filled for mark in sep or _SEPARATORS), key=merit)
+    arrays.check_width(width := lines[start].count(sep) + 1)
+    with _explaining(start, sep, width):
+        options: Any = {"header": None, "dtype": object, "na_filter": False}
+        cells = pd.read_csv(io.StringIO(lines[start]), sep=sep, skipinitialspace=True, **options)
+    return start, sep, named(cells.to_numpy()[0])
 
 
-def _decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """The mark that the numbers among `cells` leave no doubt about, or else one that refuses them.
+def _decimal_mark(chunks: Iterator[pd.DataFrame], sep: str) -> str:
+    """The mark that the first telling numbers have, or else one that refuses the doubtful ones.
 
     A file with semicolons may come from a locale where 1.234 is above a thousand.
     """
-    numbers = [match for cell in cells if (match := _FRACTION.fullmatch(cell.strip()))]
-    marks = {match[1] for match in numbers if not _GROUPED.fullmatch(match[0])}
-    doubtful = delimiter == ";" and not marks and {match[1] for match in numbers} == {"."}
-    return "," if doubtful or (delimiter != "," and marks == {","}) else "."
+    doubtful: set[str] = set()
+    for chunk in chunks:
+        cells = (str(cell).strip() for cell in pd.unique(chunk.to_numpy().ravel()))
+        numbers = [match for cell in cells if (match := _FRACTION.fullmatch(cell))]
+        if marks := [match[1] for match in numbers if not _GROUPED.fullmatch(match[0])]:
+            return max(",.", key=marks.count)
+        doubtful |= {match[1] for match in numbers}
+    return "," if sep == ";" and doubtful == {"."} else "."
+
+
+def _has_fraction(cells: Any) -> bool:
+    return any(_FRACTION.fullmatch(str(cell).strip()) for cell in cells)
+
+
+def _line_numbers(frame: pd.DataFrame, first: int, sep: str) -> np.ndarray:
+    """The line on which each row starts. A quoted cell may span lines, but not swallow rows."""
+    breaks, swallows = np.zeros(len(frame), np.int64), np.zeros(len(frame), bool)
+    for _, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        spanning = [cell for cell in column.unique() if isinstance(cell, str) and "\n" in cell]
+        for row in np.flatnonzero(column.isin(spanning)) if spanning else ():
+            cell = column.iloc[row]
+            breaks[row] += cell.count("\n")
+            swallows[row] |= cell.count(sep) >= cell.count("\n") * (frame.shape[1] - 1)
+    lines = first + np.arange(len(frame)) + breaks.cumsum() - breaks
+    if swallows.any():
+        raise _stray_quote(lines[swallows.argmax()])
+    return lines
+
+
+def _stray_quote(line: int) -> VamlError:
+    return VamlError(
+        f"A quote opens in line {line} and takes in the rows below. Remove it, or write that cell "
+        'between quotes with its own quote doubled, as in """a".'
+    )

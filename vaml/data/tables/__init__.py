@@ -1,6 +1,6 @@
-"""CSV and Parquet logs, with one row per step. Importing this brings in pandas."""
+"""From the columns of any file to episodes. Importing this brings in pandas."""
 
-from vaml.data.tables.files import read_csv, read_parquet
-from vaml.data.tables.steps import episodes_in
+from vaml.data.tables.assembly import episodes_in
+from vaml.data.tables.table import Table
 
-__all__ = ["episodes_in", "read_csv", "read_parquet"]
+__all__ = ["Table", "episodes_in"]

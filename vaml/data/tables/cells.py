@@ -1,107 +1,162 @@
-"""Reading a table's cells as numbers, flags or labels."""
+"""Reading a column's cells as numbers, flags, labels or ids."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from vaml.errors import VamlError
 
-_FLAGS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
-_NO_NUMBER = re.compile(r"|-|na|n/a|nan|none|null|<na>|#[a-z/0]+[!?]?|[+-]?inf(inity)?", re.I)
+_TRUTH = {"true": 1.0, "false": 0.0}
+_FLAGS = {"t": 1.0, "yes": 1.0, "y": 1.0, "f": 0.0, "no": 0.0, "n": 0.0}
+_MISSING = re.compile(r"|-|na|n/a|nan|none|null|<na>|#n/a", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"0\d+|-?\d{16,}")  # As a float it would lose digits.
-# Real numbers that would pass for labels: a printed array, or another locale's 0,125.
-_MISPRINTED = re.compile(r"(array\(|tensor\()?[\[(].*\d\.|-?\d+[.,]\d{3,}$", re.DOTALL)
+_WORD = re.compile(r"[^\W\d_].*")
+_PRINTED_ARRAY = re.compile(r"(array\(|tensor\()?[\[(].*\d\..*", re.DOTALL)
+# Numbers that would pass for labels: 1,234 or 0,75 or 2.5% or $3 or (4) or 12 kg or 1.5V.
+_DRESSED = re.compile(
+    r"[-−+$€£¥ ]*\d[\d.,'’ ]*[-%$€£¥]?|\([\d.]+\)|[-−]?\d*[.,]\d+ ?\D{1,4}|[-−]?\d+ \D{1,4}"
+)
 
 
-@dataclass
-class Table:
-    """Cells by place. The frame's index holds the number by which the user knows each row."""
+class Distinct(NamedTuple):
+    """A column as each row's index `codes [N]` into its distinct cells."""
 
-    frame: pd.DataFrame
-    header: dict[int, str]
-    places: dict[str, list[int]]
-    unit: str  # What a row is called in this kind of file.
-    decimal: str = "."
+    codes: np.ndarray
+    texts: np.ndarray  # An empty cell reads ''.
+    numbers: np.ndarray  # NaN for anything but a number.
+    missing: np.ndarray  # Empty, or a word such as NA.
 
-    def check(self, wrong: np.ndarray, place: int, remedy: str) -> None:
-        """Refuse the first cell of a column where `wrong` [N] is true."""
-        if wrong.any():
-            cells = self.frame[place]
-            row = int(wrong.argmax())
-            found = "empty or NaN" if cells.isna().iloc[row] else f"'{cells.iloc[row]}'"
-            raise VamlError(
-                f"Column '{self.header[place]}' is {found} in {self.unit} {cells.index[row]}. "
-                + remedy
-            )
 
-    def distinct(self, place: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's index `[N]` into a column's distinct texts. An empty cell reads ''."""
-        codes, cells = pd.factorize(self.frame[place])
-        texts = [unicodedata.normalize("NFC", " ".join(str(c).split())) for c in cells.tolist()]
-        if (codes < 0).any():
-            texts.append("")
-        return codes, np.array(texts, object)
+@dataclass(eq=False)
+class Column:
+    name: str
+    cells: Any  # A Series, or an array `[N, ...]` of numbers.
+    rows: pd.Index
+    unit: str
+    noun: str
+    decimal: str
 
-    def text(self, place: int, *, optional: bool = False) -> np.ndarray:
-        codes, texts = self.distinct(place)
-        self.check((texts == "")[codes] & (not optional), place, "Fill it in.")
-        return texts[codes]
+    @property
+    def numeric(self) -> bool:
+        return self.cells.dtype.kind in "biuf"
 
-    def flags(self, place: int) -> np.ndarray:
-        codes, texts = self.distinct(place)
-        values = np.array([_FLAGS.get(text.lower(), self._number(text)) for text in texts])[codes]
-        self.check((values != 0) & (values != 1), place, "Write true or false, or 1 or 0.")
-        return values.astype(bool)
-
-    def numbers(self, place: int, *, optional: bool = False) -> np.ndarray:
-        """A column as `[N]`, or `[N, ...]` if its cells are lists. `optional` gaps become NaN."""
-        cells = self.frame[place]
-        empty = cells.isna().to_numpy()
-        if cells.dtype.kind in "biu" and not empty.any():
-            return cells.to_numpy(np.int64)
-        if cells.dtype.kind in "biuf":
-            values = cells.to_numpy(np.float64, na_value=np.nan)
-        elif self._holds_lists(place):
-            blank = np.full(len(cells[~empty].iloc[0]), np.nan)
-            lists = [blank if cell is None else cell for cell in cells.tolist()]
-            lengths = np.array(list(map(len, lists)))
-            self.check(lengths != len(blank), place, f"The first has {len(blank)} numbers.")
-            values = np.array(lists)
+    def refuse(self, wrong: np.ndarray, remedy: str) -> None:
+        """Refuse the first cell where `wrong [N]` is true."""
+        if not wrong.any():
+            return
+        row = int(wrong.argmax())
+        cell = np.asarray(self.cells)[row]
+        text = str(cell) if len(str(cell)) <= 60 else f"{str(cell)[:57]}..."
+        if self.noun == "key":
+            found = f"'{self.name}' is {text}"
         else:
-            codes, texts = self.distinct(place)
-            values = np.array([self._number(text) for text in texts])[codes]
-            empty = np.array([bool(_NO_NUMBER.fullmatch(text)) for text in texts])[codes]
-        wrong = ~np.isfinite(values).reshape(len(values), -1).all(1) & ~(empty & optional)
-        self.check(wrong, place, f"Write a finite, ungrouped number, such as 1234{self.decimal}5.")
+            empty = np.ndim(cell) == 0 and pd.isna(cell)
+            found = f"Column '{self.name}' is " + ("empty or NaN" if empty else f"'{text}'")
+        raise VamlError(f"{found} in {self.unit} {self.rows[row]}. {remedy}")
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        codes, cells = pd.factorize(self._single(self.cells), use_na_sentinel=False)
+        texts = [
+            "" if empty else self._text(cell)
+            for cell, empty in zip(cells.tolist(), pd.isna(cells), strict=True)
+        ]
+        numbers = np.array(list(map(self._number, texts)))
+        missing = np.isnan(numbers)
+        missing[missing] = _matches(_MISSING, np.array(texts, object)[missing])
+        return Distinct(codes, np.array(texts, object), numbers, missing)
+
+    def numbers(self, remedy: str = "") -> np.ndarray:
+        """The column as `[N]`, or `[N, ...]` if its cells are arrays. A missing value is NaN."""
+        if self.numeric:
+            values = np.asarray(self.cells)
+            wrong = np.isinf(values).reshape(len(values), -1).any(1)
+        else:
+            codes, _, numbers, missing = self.distinct
+            values, wrong = numbers[codes], (~np.isfinite(numbers) & ~missing)[codes]
+        self.refuse(wrong, self._number_advice(wrong) + remedy)
         return values
 
-    def holds_labels(self, place: int) -> bool:
-        """Whether a column names things. A stray word among numbers is a fault, not a label."""
-        if self.frame[place].dtype.kind in "biuf" or self._holds_lists(place):
-            return False
-        codes, texts = self.distinct(place)
-        numeric = np.isfinite([self._number(text) for text in texts])
-        words = not all(map(_NO_NUMBER.fullmatch, texts[~numeric]))
-        fractions = any(self.decimal in text for text in texts[numeric])
-        if not (any(map(_IDENTIFIER.fullmatch, texts)) or (words and not fractions)):
-            return False
-        misprinted = np.array([bool(_MISPRINTED.match(text)) for text in texts])
-        remedy = f"Give each number a column of its own, written like 1234{self.decimal}5."
-        self.check(misprinted[codes], place, remedy)
-        return True
+    def scalars(self) -> np.ndarray:
+        return self._single(self.numbers()).astype(np.float64)
 
-    def _holds_lists(self, place: int) -> bool:
-        first = self.frame[place].first_valid_index()
-        return first is not None and isinstance(self.frame[place][first], np.ndarray)
+    def flags(self) -> np.ndarray:
+        """1, 0, or NaN where missing, `[N]`."""
+        if self.numeric:
+            values = self._single(np.asarray(self.cells)).astype(np.float64)
+            missing = np.isnan(values)
+        else:
+            codes, texts, numbers, missing = self.distinct
+            spelled = map(_FLAGS.get, map(str.lower, texts), numbers)
+            values, missing = np.array(list(spelled))[codes], missing[codes]
+        self.refuse((values != 0) & (values != 1) & ~missing, "Write true or false, or 1 or 0.")
+        return values
+
+    def ids(self) -> np.ndarray:
+        """The rank `[N]` of each row's id among the ids. 1 and 1.0 are the same one."""
+        if self.numeric:
+            values = self._single(np.asarray(self.cells))
+            self.refuse(np.isnan(values), "Fill it in.")
+            return np.unique(values, return_inverse=True)[1]
+        codes, texts, numbers, missing = self.distinct
+        numbered = (missing | np.isfinite(numbers)).all() and not missing.all()
+        self.refuse((missing if numbered else texts == "")[codes], "Fill it in.")
+        names = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) for text in texts]
+        keys = list(zip(numbers if numbered else map(len, names), names, strict=True))
+        ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+        return np.array([ranks[key] for key in keys])[codes]
+
+    def holds_labels(self) -> bool:
+        """Whether the cells name things. A stray word among numbers is a fault, not a label."""
+        if self.numeric:  # Integers too long for a float are ids.
+            values = np.asarray(self.cells)
+            return values.ndim == 1 and values.dtype.kind in "iu" and bool(values.max() >= 10**15)
+        codes, texts, numbers, missing = self.distinct
+        counts, is_number = np.bincount(codes), ~np.isnan(numbers)
+        if missing.all():
+            return not set(map(str.lower, texts)) <= {"", "nan"}
+        self.refuse(_matches(_PRINTED_ARRAY, texts)[codes], "Give each number a column of its own.")
+        ids, words = _matches(_IDENTIFIER, texts), ~is_number & ~missing
+        fractions = (numbers[np.isfinite(numbers)] % 1).any()
+        if not words.any():
+            return not fractions and counts[ids].sum() >= min(2, counts.sum() / 3)
+        words[words] = ~_matches(_DRESSED, texts[words])
+        share = counts[words | ids].sum() / counts[~missing].sum()
+        if share >= 0.5:
+            return not fractions or share > 0.5
+        return share >= 0.3 and not fractions and bool(_matches(_WORD, texts[words]).all())
+
+    def _single(self, values: Any) -> Any:
+        if values.size != len(values):
+            raise VamlError(f"'{self.name}' must hold one value per step, not {values.shape[1:]}.")
+        return values.reshape(-1) if isinstance(values, np.ndarray) else values
+
+    def _text(self, cell: Any) -> str:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", self.decimal)
+        return unicodedata.normalize("NFC", " ".join(str(cell).split()))
 
     def _number(self, text: str) -> float:
-        """NaN unless `text` is a number with this table's decimal mark."""
-        if "_" in text or (self.decimal == "," and "." in text):
+        """NaN unless `text` is a number with this table's decimal mark, or a truth value."""
+        if "_" in text or (self.decimal != "." and "." in text):
             return np.nan
         try:
-            return float(text.replace(self.decimal, "."))
+            return float(text.replace(self.decimal, ".").replace("−", "-"))
         except ValueError:
-            return np.nan
+            return _TRUTH.get(text.lower(), np.nan)
+
+    def _number_advice(self, wrong: np.ndarray) -> str:
+        other = "," if self.decimal == "." else "."
+        advice = f"Write a finite number such as 1234{self.decimal}5, without grouping or units."
+        if wrong.any() and other in str(np.asarray(self.cells)[wrong.argmax()]):
+            advice += f" If '{other}' is this file's decimal mark, pass decimal='{other}'."
+        return advice
+
+
+def _matches(pattern: re.Pattern[str], texts: np.ndarray) -> np.ndarray:
+    return np.array([pattern.fullmatch(text) is not None for text in texts], bool)
