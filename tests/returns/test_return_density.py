@@ -124,3 +124,25 @@ def test_minibatches_agree_with_newton(kind, samples, tmp_path):
     logged = EventAccumulator(str(tmp_path / "version_0")).Reload().Scalars("returns/nll")
     final = np.mean([event.value for event in logged[-20:]])
     assert final == pytest.approx(solved.nll(*samples).mean().item(), abs=0.02)
+
+
+@pytest.mark.parametrize("returns", [np.linspace(0, 1, 1000) ** 2, np.full(500, 0.5)])
+def test_a_histogram_may_be_finer_than_the_quadrature(returns):
+    support, count = Interval(0, 1), len(returns)
+    density = CellDensity(nn.Identity(), 1, Histogram(400, support), support)
+    law = density.fit(np.zeros(count, int), returns, prior=1)(torch.tensor(0))
+    edges = np.linspace(0, 1, 401)
+    wanted = (hats(returns, edges).sum(0)[1:-1] + 1 / 400) / (count + 1)
+    found = law.probs.detach().numpy() @ hats(law.atoms.numpy(), edges)
+    np.testing.assert_allclose(found[1:-1], wanted, atol=1e-9)
+
+
+def test_quadrature_in_pieces_is_exact_for_a_bent_polynomial():
+    support = Interval(-1, 3, nodes=8).in_pieces(4)
+    assert support.weights @ abs(support.points) ** 5 == pytest.approx((1 + 3**6) / 6)
+
+
+def test_a_prior_rescues_returns_beyond_the_last_node():
+    density = CellDensity(nn.Identity(), 1, Moments(1), SUPPORT)
+    density.fit(np.zeros(10_000, int), np.ones(10_000), prior=1)
+    assert density(torch.tensor(0)).mean.item() == pytest.approx(1, abs=1e-3)

@@ -137,7 +137,10 @@ def test_a_tree_finds_the_coordinate_that_matters_at_any_scale():
     assert model.mean(1e9 + np.array([[0.5, 0.2, 0.5], [0.5, 0.4, 0.5]])) == pytest.approx(
         [0, 5], abs=0.2
     )
-    assert cell_table(model)["states"].tolist() == ["state_1 <= 1e+09", "1e+09 < state_1"]
+    assert cell_table(model)["states"].tolist() == [
+        "state_1 <= 1000000000.3003",
+        "1000000000.3003 < state_1",
+    ]
     assert model.seen(1e9 + np.array([[0.5] * 3, [2.0] * 3])).tolist() == [True, False]
 
 
@@ -178,7 +181,9 @@ def test_any_small_log_gives_ordered_answers_within_reach(seed):
     reach = np.abs(rewards).max() / (1 - gamma)
     answers = [model.quantile(states, 0), model.cvar(states, 0.3), model.mean(states)]
     ladder = np.broadcast_arrays(-reach, *answers, model.quantile(states, 1), reach)
-    assert (np.diff(ladder, axis=0) >= -1e-6 * reach).all()
+    known = model.unknown(states) <= 0.05
+    assert (np.diff(ladder, axis=0)[:, known] >= -1e-6 * reach).all()
+    assert np.isnan(answers).tolist() == [(~known).tolist()] * 3
     assert cell_table(model)["count"].sum() == rows
 
 

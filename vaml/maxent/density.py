@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from vaml.errors import VamlError
 from vaml.maxent import paper
+from vaml.maxent.atoms import hats, membership
 from vaml.maxent.distribution import ReturnDistribution
 from vaml.maxent.matching import match_moments
 from vaml.maxent.newton import NoFiniteSolution
-from vaml.maxent.statistics import Moments, Statistics
+from vaml.maxent.statistics import Histogram, Moments, Statistics
 from vaml.maxent.support import Support
 
 
@@ -25,6 +26,8 @@ class ReturnDensity(nn.Module):
 
     def __init__(self, network: nn.Module, statistics: Statistics, support: Support) -> None:
         super().__init__()
+        if isinstance(statistics, Histogram):
+            support = support.in_pieces(statistics.bins)
         self.network, self.statistics, self.support = network, statistics, support
         self.register_buffer("points", torch.tensor(support.points), persistent=False)
         self.register_buffer("log_weights", torch.tensor(support.weights).log(), persistent=False)
@@ -94,15 +97,23 @@ class CellDensity(ReturnDensity):
         """
         states, returns = self.check_samples(states, returns)
         cells = self.network.aggregation(torch.tensor(states, device=self.points.device)).cpu()
-        values = self.statistics(torch.tensor(returns))
         table = self.statistics(self.points).numpy(force=True)
         base = self.support.weights / self.support.weights.sum()
+        total = membership(cells.numpy(), len(self.multipliers))
+        counts = total.sum(1)[:, None]
+        priors = np.where(counts > 0, prior, 1.0)
 
-        counts = cells.bincount(minlength=len(self.multipliers)).numpy()
-        sums = values.new_zeros(self.multipliers.shape).index_add(0, cells, values).numpy()
-        priors = np.where(counts > 0, prior, 1.0)[:, None]
-        moments = (sums + priors * (base @ table)) / (counts[:, None] + priors)
-        self.multipliers.copy_(torch.tensor(match_moments(moments, table, base, check=prior <= 0)))
+        def solve(sums: np.ndarray) -> Tensor:
+            moments = (sums + priors * (base @ table)) / (counts + priors)
+            return torch.tensor(match_moments(moments, table, base, check=prior <= 0))
+
+        try:
+            self.multipliers.copy_(solve(total @ self.statistics(torch.tensor(returns)).numpy()))
+        except NoFiniteSolution:
+            if prior <= 0:
+                raise
+            # The returns are sharper than the support's points, so they move to their neighbours.
+            self.multipliers.copy_(solve(total @ hats(returns, self.support.points) @ table))
         return self
 
 

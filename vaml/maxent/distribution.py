@@ -8,7 +8,10 @@ _ROUNDING = 1e-9
 
 
 class ReturnDistribution(Distribution):
-    """Puts `probs[..., a]` on the return `atoms[a]`. Atoms ascend."""
+    """Puts `probs[..., a]` on the return `atoms[a]`. Atoms ascend.
+
+    An unknown distribution has NaN for its `probs`, and so for every statistic.
+    """
 
     def __init__(self, atoms: Tensor, probs: Tensor) -> None:
         self.atoms = atoms
@@ -38,7 +41,7 @@ class ReturnDistribution(Distribution):
         """The least return g with P(G ≤ g) ≥ value."""
         level = (self._column(value) - _ROUNDING).clamp(min=_ROUNDING)
         below = (self.probs.cumsum(-1) < level).sum(-1)
-        return self.atoms[below.clamp(max=len(self.atoms) - 1)]
+        return self.atoms[below.clamp(max=len(self.atoms) - 1)] + 0 * self.probs[..., 0].detach()
 
     def cvar(self, level: Tensor | float) -> Tensor:
         """The mean of the worst `level` share of returns: ∫₀^level icdf(u) du / level."""

@@ -1,8 +1,7 @@
 """From logged episodes to a return model."""
 
-from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,9 +9,12 @@ import torch
 from vaml.data import Episodes
 from vaml.errors import VamlError
 from vaml.maxent.atoms import membership
+from vaml.maxent.completion import Completed, complete
 from vaml.maxent.density import JointDensity
 from vaml.maxent.estimators import MONTE_CARLO, ContinuousEstimator, DiscreteEstimator, Grid, Member
+from vaml.maxent.evidence import MOST_UNKNOWN, Evidence, cell_means, widened
 from vaml.maxent.factorise import factorise
+from vaml.maxent.memory import find_memory
 from vaml.maxent.model import ReturnModel
 from vaml.maxent.partition import Partition
 from vaml.maxent.selection import choose
@@ -21,6 +23,17 @@ from vaml.maxent.steps import Steps
 from vaml.maxent.support import Interval
 
 _SIZES = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+
+
+class _Log(NamedTuple):
+    """Episodes made ready for estimation."""
+
+    states: States
+    steps: Steps
+    completed: Completed
+    known: np.ndarray  # The rows to estimate from: none from discrete states without an estimate.
+    gamma: float
+    markov: bool
 
 
 def fit_returns(
@@ -33,40 +46,50 @@ def fit_returns(
 ) -> ReturnModel:
     """Histograms on learned cells, in whichever form predicts held-out episodes best.
 
-    `cells` is the most cells to report. `markov=False` rules out the Bellman estimates.
+    `cells` is the most cells to report. `markov=False` rules out the Bellman estimates, as does
+    a log that is found not to be Markov.
     """
     if cells is not None and not (isinstance(cells, Integral) and int(cells) >= 1):
         raise VamlError(f"cells must be a whole number from 1, or null, not {cells!r}.")
     rng = np.random.default_rng(seed)
-    states, steps, returns = _prepare(episodes, gamma, rng)
+    log = _prepare(episodes, gamma, rng)
+    steps, returns = log.steps.select(log.known), log.completed.returns[log.known]
     kind = DiscreteEstimator if steps.states.ndim == 1 else ContinuousEstimator
     estimator = kind(steps, returns, Grid.of(steps, returns), rng, draft=False)
     choices = estimator.choices([cells] if cells else _SIZES)
-    choices = [choice for choice in choices if markov or choice.backup == MONTE_CARLO]
+    choices = [
+        choice for choice in choices if (markov and log.markov) or choice.backup == MONTE_CARLO
+    ]
     best, reported = choose(estimator, choices)
 
     found = list(estimator.members([best] if best == reported else [best, reported]))
     members = [member for choice, member in found if choice == best]
     partition, atoms = dict(found)[reported].partition, estimator.grid.atoms
-    return _assemble(states, steps, atoms, members, partition, gamma, estimator.describe(best))
+    if kind is DiscreteEstimator:
+        members = [
+            Member(own, widened(laws, atoms, own.apply_to(steps.states), returns[:, 0]))
+            for own, laws in members
+        ]
+    return _assemble(log, atoms, members, partition, estimator.describe(best))
 
 
 def fit_paper(episodes: Episodes, gamma: float, *, seed: int = 0, **options: Any) -> ReturnModel:
     """The paper's Algorithm 2 on the return from every step; `options` go to `factorise`."""
-    states, steps, returns = _prepare(episodes, gamma, np.random.default_rng(seed))
-    if steps.states.ndim > 1:
+    log = _prepare(episodes, gamma, np.random.default_rng(seed))
+    if log.steps.states.ndim > 1:
         raise VamlError("The paper's method needs discrete states. Use the default method.")
-    returns, count = returns[:, 0], int(steps.states.max()) + 1
+    seen, states = np.unique(log.steps.states[log.known], return_inverse=True)
+    returns = log.completed.returns[log.known, 0]
     padding = 0.01 * (np.ptp(returns) + 1e-4 * np.abs(returns).max() or 1)
     support = Interval(returns.min() - padding, returns.max() + padding)
-    cells = factorise(steps.states, returns, count, support, **options)[-1].cell_of_state
-    density = JointDensity(cells, support).fit(steps.states, returns)
+    cells = factorise(states, returns, len(seen), support, **options)[-1].cell_of_state
+    density = JointDensity(cells, support).fit(states, returns)
     one_state_each = np.unique(cells, return_index=True)[1]
     laws = density(torch.from_numpy(one_state_each)).probs.numpy(force=True)
-    pooled = np.average(laws, 0, weights=np.bincount(cells[steps.states]))
-    partition = Partition.of_states(np.arange(count), cells)
+    pooled = np.average(laws, 0, weights=np.bincount(cells[states]))
+    partition = Partition.of_states(seen, cells)
     members = [Member(partition, np.vstack([laws, pooled]))]
-    return _assemble(states, steps, support.points, members, partition, gamma, "the paper's method")
+    return _assemble(log, support.points, members, partition, "the paper's method")
 
 
 def check_gamma(gamma: float) -> None:
@@ -74,11 +97,10 @@ def check_gamma(gamma: float) -> None:
         raise VamlError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
 
 
-def _prepare(
-    episodes: Episodes, gamma: float, rng: np.random.Generator
-) -> tuple[States, Steps, np.ndarray]:
-    """Encoded steps, and draws `[N, K]` of their returns with truncated episodes completed."""
+def _prepare(episodes: Episodes, gamma: float, rng: np.random.Generator) -> _Log:
     check_gamma(gamma)
+    if not episodes.has_rewards:
+        raise VamlError("Returns need rewards, and this log has none. Name them in columns=.")
     states, now, then = read_states(episodes)
     steps = Steps(
         now,
@@ -89,23 +111,12 @@ def _prepare(
         episodes.ends,
         _units(episodes.ends),
     )
-    return states, steps, _completed_returns(steps, rng)
-
-
-def _completed_returns(steps: Steps, rng: np.random.Generator) -> np.ndarray:
-    if steps.states.ndim == 1:
-        numbers = np.arange(steps.states.max() + 1)
-        each_state = Partition.of_states(numbers, numbers)
-        return steps.on_cells(each_state, rng).spliced_returns(MONTE_CARLO, rng)
-
-    # Cells are needed to complete returns, and returns to find cells, so alternate from one cell.
-    zeros = np.zeros(len(steps), np.int64)
-    returns = replace(steps, states=zeros, next_states=zeros).spliced_returns(MONTE_CARLO, rng)
-    for _ in range(3 if steps.discounts[steps.breaks].any() else 0):
-        estimator = ContinuousEstimator(steps, returns, Grid.of(steps, returns), rng, draft=True)
-        partition = Partition.of_leaves(estimator.grow())
-        returns = steps.on_cells(partition, rng).spliced_returns(MONTE_CARLO, rng)
-    return returns
+    memory = find_memory(steps, rng.spawn(1)[0])
+    completed = complete(steps, memory.kinds, rng)
+    known = np.ones(len(steps), bool)
+    if now.ndim == 1:
+        known = cell_means(completed.unknown, now)[now] <= MOST_UNKNOWN
+    return _Log(states, steps, completed, known | ~known.any(), float(gamma), memory.markov)
 
 
 def _units(ends: np.ndarray) -> np.ndarray:
@@ -116,31 +127,33 @@ def _units(ends: np.ndarray) -> np.ndarray:
 
 
 def _assemble(
-    states: States,
-    steps: Steps,
-    atoms: np.ndarray,
-    members: list[Member],
-    partition: Partition,
-    gamma: float,
-    estimator: str,
+    log: _Log, atoms: np.ndarray, members: list[Member], partition: Partition, estimator: str
 ) -> ReturnModel:
     """Summarise each reported cell by the mean law of its logged states, and sort the cells."""
+    steps, known_cells = log.steps, partition.size
     cells = partition.apply_to(steps.states)
+    if not log.known.all():  # The states without an estimate share a last cell.
+        cells[~log.known] = known_cells
+        partition = Partition.of_states(steps.states, cells)
     counts = np.bincount(cells, minlength=partition.size)
     rows = membership(cells, partition.size)
     cell_laws = np.zeros((partition.size, len(atoms)))
     for member, laws in members:
-        cell_laws += rows @ membership(member.apply_to(steps.states), len(laws)).T @ laws
-    order = np.argsort(cell_laws @ atoms / counts, kind="stable")
+        own = member.apply_to(steps.states) % len(laws)  # Cell -1 takes the last law.
+        cell_laws += rows @ membership(own, len(laws)).T @ laws
+    order = np.lexsort((cell_laws @ atoms / counts, np.arange(partition.size) >= known_cells))
+    partition = partition.reordered(order)
     precision = torch.float64 if len(members) == 1 else torch.float32  # Forests are large.
     return ReturnModel(
-        states,
+        log.states,
         torch.tensor(atoms),
         [member.partition for member in members],
         [torch.tensor(member.laws, dtype=precision) for member in members],
-        partition.reordered(order),
+        partition,
         torch.tensor(counts[order]),
         torch.tensor(cell_laws[order]),
-        float(gamma),
+        log.gamma,
         estimator,
+        Evidence.of(steps.states, log.completed.unknown, partition),
+        log.markov,
     )

@@ -27,13 +27,13 @@ def match_moments(
                 "concentrated for these statistics. Use fewer statistics, or a prior above 0."
             )
 
-    products = (table[:, :, None] * table[:, None]).reshape(len(table), -1)
-
     def dual(multipliers: np.ndarray, cells: np.ndarray) -> Dual:
         logits = multipliers @ table.T + np.log(base)
         probs = np.exp(log_softmax(logits, -1))
         mean = probs @ table
-        hessian = (probs @ products).reshape(*mean.shape, -1) - mean[:, :, None] * mean[:, None]
+        hessian = (
+            np.stack([table.T * row @ table for row in probs]) - mean[:, :, None] * mean[:, None]
+        )
         gradient = mean - moments[cells]
         step = -np.linalg.solve(hessian + 1e-13 * np.eye(table.shape[1]), gradient[..., None])
         value = logsumexp(logits, -1) - (multipliers * moments[cells]).sum(-1)

@@ -13,6 +13,7 @@ from vaml import storage
 from vaml.errors import VamlError
 from vaml.features import Aggregation, FeatureMap
 from vaml.maxent.distribution import ReturnDistribution
+from vaml.maxent.evidence import MOST_UNKNOWN, Evidence
 from vaml.maxent.partition import Partition
 from vaml.maxent.states import ContinuousStates, States
 from vaml.registry import register
@@ -27,7 +28,8 @@ class ReturnModel(nn.Module):
 
     A state's law on the `atoms` is the mean, over `members`, of the row of `laws` for its cell.
     `partition` holds the cells to report, in order of mean return, and `counts` and `cell_laws`
-    their logged steps and mean laws. `estimator` says in words how the laws were found.
+    their logged steps and mean laws. `estimator` says in words how the laws were found, and
+    `markov` whether the log passed for Markov. Where `evidence` is lacking, answers are NaN.
     """
 
     def __init__(
@@ -41,12 +43,16 @@ class ReturnModel(nn.Module):
         cell_laws: Tensor,
         gamma: float,
         estimator: str,
+        evidence: Evidence | None = None,
+        markov: bool = True,
     ) -> None:
         super().__init__()
         self.states, self.atoms, self.members, self.laws = states, atoms, list(members), laws
         self.partition, self.counts = partition, counts.numpy()
-        self.cells = ReturnDistribution(atoms, cell_laws)
-        self.gamma, self.estimator = gamma, estimator
+        self.gamma, self.estimator, self.markov = gamma, estimator, markov
+        self.evidence = evidence
+        self.cell_unknown = evidence.reported if evidence else np.zeros(len(counts))
+        self.cells = self._unless_unknown(cell_laws, self.cell_unknown)
 
     def forward(self, states: Any) -> ReturnDistribution:
         return self._distribution(self.states.encode(states))
@@ -78,6 +84,18 @@ class ReturnModel(nn.Module):
         """Whether a discrete state was logged, or a continuous one is within the logged range."""
         return self.states.seen(self.states.encode(states))
 
+    def count(self, states: Any) -> np.ndarray:
+        """The logged steps from each discrete state, or from each continuous one's cell."""
+        if isinstance(self.states, ContinuousStates):
+            return self.counts[self.cell(states)]
+        if self.evidence is None:
+            raise VamlError("This model was saved without each state's count. Fit it again.")
+        return self.evidence.counts[self.evidence.partition.apply_to(self.states.encode(states))]
+
+    def unknown(self, states: Any) -> np.ndarray:
+        """The discounted share of each state's future that lies beyond what the log can tell."""
+        return self._unknown(self.states.encode(states))
+
     def aggregation(self, codec: Codec) -> FeatureMap:
         """Indicators of the cells, on states that `codec` encodes. Unseen states share one more."""
         if isinstance(self.states, ContinuousStates):
@@ -105,7 +123,16 @@ class ReturnModel(nn.Module):
         total = torch.zeros(len(rows), len(self.atoms), dtype=torch.float64)
         for member, laws in zip(self.members, self.laws, strict=True):
             total += laws[member(rows)]
-        return ReturnDistribution(self.atoms, total)
+        return self._unless_unknown(total, self._unknown(encoded))
+
+    def _unknown(self, encoded: np.ndarray) -> np.ndarray:
+        if self.evidence is None:
+            return np.zeros(len(encoded))
+        return self.evidence.unknown[self.evidence.partition.apply_to(encoded)]
+
+    def _unless_unknown(self, laws: Tensor, unknown: np.ndarray) -> ReturnDistribution:
+        lacking = torch.from_numpy(unknown > MOST_UNKNOWN)
+        return ReturnDistribution(self.atoms, laws.masked_fill(lacking[:, None], torch.nan))
 
     def _evaluate(
         self, statistic: Callable[[Any, Tensor], Tensor], states: Any, argument: ArrayLike

@@ -21,7 +21,7 @@ def choose(estimator: Estimator, choices: list[Choice]) -> tuple[Choice, Choice]
     the gain of any.
     """
     pooled = [choice for choice in choices if choice.cells]
-    if not estimator.steps.episodes.any():  # Nothing can be held out, so trust the one episode.
+    if not np.ptp(estimator.steps.episodes):  # Nothing can be held out, so trust the one episode.
         return choices[0] if choices[0].cells is None else choices[-1], pooled[-1]
     by_fold = cross_validate(estimator, choices)
     scores = {choice: folds.mean() for choice, folds in by_fold.items()}
@@ -42,7 +42,8 @@ def choose(estimator: Estimator, choices: list[Choice]) -> tuple[Choice, Choice]
 def cross_validate(estimator: Estimator, choices: list[Choice]) -> dict[Choice, np.ndarray]:
     """The CRPS of each choice on each fold of held-out episodes, less a constant."""
     steps, returns, grid, rng = estimator.steps, estimator.returns, estimator.grid, estimator.rng
-    folds = rng.permutation(steps.episodes.max() + 1)[steps.episodes] % _FOLDS
+    numbers, episodes = np.unique(steps.episodes, return_inverse=True)
+    folds = rng.permutation(len(numbers))[episodes] % _FOLDS
     scores: dict[Choice, list[float]] = defaultdict(list)
     for fold in np.unique(folds):
         held = folds == fold

@@ -40,10 +40,12 @@ class Steps:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def select(self, episodes: np.ndarray) -> "Steps":
-        """The rows of whole episodes, chosen by a mask `[N]`."""
-        chosen = Steps(*(getattr(self, field.name)[episodes] for field in fields(self)))
-        return replace(chosen, breaks=chosen.breaks | np.append(~episodes[1:], True)[episodes])
+    def select(self, rows: np.ndarray) -> "Steps":
+        """The rows that a mask `[N]` chooses. An episode is cut where it leaves some out."""
+        if rows.all():
+            return self
+        chosen = Steps(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return replace(chosen, breaks=chosen.breaks | np.append(~rows[1:], True)[rows])
 
     def some_episodes(self, rows: int, rng: np.random.Generator) -> np.ndarray:
         """A mask `[N]` of random episodes that have about this many rows, or of all there are."""

@@ -1,11 +1,12 @@
 """The sets on which a Max-Ent density lives, each with its base measure."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import roots_legendre
+from scipy.special import eval_legendre, roots_jacobi, roots_legendre
 
 from vaml.errors import VamlError
 
@@ -33,6 +34,10 @@ class Support(ABC):
     @abstractmethod
     def tilt(self, multipliers: np.ndarray) -> Tilt: ...
 
+    def in_pieces(self, pieces: int) -> "Support":
+        """The same set, with points that suit a function that bends between equal pieces."""
+        return self
+
     def check(self, returns: np.ndarray) -> None:
         outside = ~((self.low <= returns) & (returns <= self.high))
         if outside.any():
@@ -53,6 +58,19 @@ class Interval(Support):
         self._centre, self._radius = (low + high) / 2, (high - low) / 2
         points, weights = roots_legendre(nodes)
         self.points, self.weights = self._centre + self._radius * points, self._radius * weights
+
+    def in_pieces(self, pieces: int) -> "Interval":
+        """Gauss-Lobatto quadrature on each piece, which has points at the piece's two ends."""
+        order = max(5, -(-len(self.points) // pieces))
+        points = np.r_[-1, roots_jacobi(order - 1, 1, 1)[0]]
+        weights = np.tile(2 / (order * (order + 1) * eval_legendre(order, points) ** 2), pieces)
+        weights = np.append(weights, weights[0])
+        weights[order:-1:order] *= 2  # Neighbouring pieces share an end.
+        fractions = (np.arange(pieces)[:, None] + (points + 1) / 2).ravel() / pieces
+        finer = copy(self)
+        finer.points = np.append(self.low + 2 * self._radius * fractions, self.high)
+        finer.weights = weights * self._radius / pieces
+        return finer
 
     def tilt(self, multipliers: np.ndarray) -> Tilt:
         """In closed form: log z = log 2h + λc + log(sinh x / x), with x = λh on c ± h."""
