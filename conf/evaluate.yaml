@@ -9,6 +9,11 @@ env:
   id: null  # The run's own, unless that imports a module. +env.NAME changes its other options.
 data: null  # Diagnose on these episodes instead of playing.
 columns: null
+types: null  # {the file's name: number or category}
+encoding: null  # These three as in pandas; by default UTF-8, and the marks that the file uses.
+sep: null
+decimal: null
+sheet: null  # Of an Excel workbook.
 reward: null
 plugins: []
 out: ${run}

@@ -11,6 +11,8 @@ from vaml.cli import returns
 from vaml.cli.main import config_directory
 from vaml.errors import VamlError
 
+NAMES = ["a", "é", "\x1b[2Jc"]
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
@@ -79,6 +81,7 @@ def test_a_trained_agent_is_valued_with_its_own_discount(command):
         ("data=a.csv policy=a:b", "policy"),
         ("data=a.csv", "no file a.csv"),
         ("run=nowhere", "holds no run"),
+        ("env.id=Taxi-v4 encoding=cp1252", "how to read a file"),
         ("env.id=Taxi-v4 gamma=1.2", "gamma"),
         ("env.id=Taxi-v4 method=best", "method"),
         ("env.id=Taxi-v4 cvar=10", "levels"),
@@ -90,3 +93,19 @@ def test_bad_options_are_named_and_leave_nothing(command, options, message, tmp_
     with pytest.raises(VamlError, match=message):
         command(f"{options} out=a")
     assert not (tmp_path / "a").exists()
+
+
+def test_what_was_read_and_what_is_unknown_are_printed(command, tmp_path, capsys):
+    rows = [f"{i};{step};{name};0,5;0" for i in range(9) for step, name in enumerate(NAMES)]
+    lines = ["episode;step;Größe;reward;terminated", *rows[:1], *rows[2:]]
+    (tmp_path / "log.csv").write_text("\n".join(lines), "cp1252")
+    command("data=log.csv encoding=cp1252 columns={state:'Größe'} gamma=0.9 out=a")
+    printed = capsys.readouterr().out
+    assert "26 steps in 10 episodes (0 terminated, 10 cut short)" in printed
+    assert r"state: Größe (category of 3: \x1b[2Jc, a, é)" in printed
+    assert "'step' has gaps: 1 in all" in printed
+    assert "Some returns are unknown" in printed
+    assert "\x1b" not in printed
+    states = pd.read_csv("a/states.csv", index_col="Größe")
+    assert states.loc["a", ["count", "unknown"]].tolist() == pytest.approx([9, 0.9**3])
+    assert states["mean"].isna().all()

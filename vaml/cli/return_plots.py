@@ -24,7 +24,9 @@ def distributions_figure(model: ReturnModel) -> Figure:
     for cell, cdf in enumerate(laws.probs.cumsum(-1).numpy()):
         steps = np.r_[laws.atoms[0], laws.atoms], np.r_[0, cdf]
         axis.step(*steps, where="post", color=colours.to_rgba(np.array(cell)), linewidth=1.2)
-    low, high = laws.icdf(0.005).min().item(), laws.icdf(0.995).max().item()
+    known = laws.mean.isfinite()
+    reach = np.r_[laws.icdf(0.005)[known], laws.icdf(0.995)[known]] if known.any() else [0, 0]
+    low, high = min(reach), max(reach)
     margin = 0.03 * (high - low) or 1
     axis.set(xlim=(low - margin, high + margin), xlabel="return g", ylabel="P(return ≤ g)")
     axis.set_title("The return from each cell")
@@ -38,7 +40,9 @@ def partition_figure(model: ReturnModel, episodes: Episodes) -> Figure:
     if isinstance(model.states, DiscreteStates):
         _draw_states(axis, model, model.states, style)
     else:
-        _draw_points(axis, model, model.states.encode(episodes.observations), style)
+        _draw_points(
+            axis, model, model.states.encode(episodes.observations), model.states.columns, style
+        )
     axis.set_title("States that behave alike")
     return figure
 
@@ -49,25 +53,32 @@ def _draw_states(axis: Axes, model: ReturnModel, states: DiscreteStates, style: 
     places = np.arange(len(names)) if states.text else names
     axis.vlines(places, model.quantile(names, 0.1), model.quantile(names, 0.9), "0.85", zorder=0)
     axis.scatter(places, means, c=model.cell(names), s=18, **style)
-    axis.set(xlabel="state", ylabel="mean return, with 10% to 90%")
+    axis.set(xlabel=_legible(states.column), ylabel="mean return, with 10% to 90%")
     axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    # The default font has few scripts, and states.csv lists every label anyway.
-    if states.text and len(names) <= _MOST_LABELS and all(max(n, default="") < "ɐ" for n in names):
-        labels = [name[:20] for name in names]
-        axis.set_xticks(places, labels, rotation=45, ha="right", parse_math=False)
+    if states.text and len(names) <= _MOST_LABELS:
+        axis.set_xticks(places, [_legible(name, 20) for name in names], rotation=45, ha="right")
 
 
-def _draw_points(axis: Axes, model: ReturnModel, states: np.ndarray, style: Any) -> None:
+def _draw_points(
+    axis: Axes, model: ReturnModel, states: np.ndarray, names: list[str], style: Any
+) -> None:
     """On the two coordinates that the partition cuts most often."""
     states = states[:: 1 + len(states) // _MOST_POINTS]
     cuts = np.isfinite(model.partition.boxes(states.shape[1])).sum((0, 1))
     columns = np.argsort(-cuts, kind="stable")[:2]
     across, up = states[:, columns[0]], states[:, columns[-1]]
-    axis.set(xlabel=f"state_{columns[0]}", ylabel=f"state_{columns[-1]}")
+    axis.set(xlabel=_legible(names[columns[0]]), ylabel=_legible(names[columns[-1]]))
     if len(columns) == 1:
         up = model.cells.mean.numpy()[model.partition.apply_to(states)]
         axis.set_ylabel("mean return of the cell")
     axis.scatter(across, up, c=model.partition.apply_to(states), s=4, linewidths=0, **style)
+
+
+def _legible(text: str, most: int = 60) -> str:
+    """The user's text as the default font can draw it, which has few scripts, and never as TeX."""
+    return "".join(c if c < "ɐ" and c.isprintable() else "?" for c in text[:most]).replace(
+        "$", r"\$"
+    )
 
 
 def _colour_bar(axis: Axes, model: ReturnModel) -> ScalarMappable:

@@ -1,6 +1,6 @@
 """`vaml returns`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,13 @@ from vaml.agent import load_agent
 from vaml.cli.options import Config, check_options
 from vaml.cli.plugins import import_plugins, user_function
 from vaml.cli.return_plots import distributions_figure, partition_figure
-from vaml.cli.runs import claimed, stored_env
-from vaml.data import Episodes, read_episodes, write_csv
+from vaml.cli.runs import READING, claimed, read_data, stored_env
+from vaml.data import Episodes, summarise, write_csv
+from vaml.data.summary import printable
 from vaml.envs import make_env, run_episodes
 from vaml.errors import VamlError, check_positive
 from vaml.maxent import ReturnModel, cell_table, factorise, fit_paper, fit_returns, state_table
+from vaml.maxent.evidence import MOST_UNKNOWN, RARE
 from vaml.maxent.fitting import check_gamma
 from vaml.maxent.model import check_levels
 from vaml.maxent.states import DiscreteStates
@@ -37,6 +39,8 @@ def run(config: Config) -> None:
 
     with claimed(config["out"], config) as out:
         episodes, usual_gamma = _episodes(config)
+        if config["data"] is None:
+            print(f"Played {summarise(episodes)}")
         model = fit(episodes, usual_gamma if config["gamma"] is None else config["gamma"])
         model.save(out)
         cells = cell_table(model, quantiles, cvar)
@@ -45,7 +49,7 @@ def run(config: Config) -> None:
             write_csv(state_table(model, quantiles, cvar), out / "states.csv")
         save_figure(distributions_figure(model), out / "distributions.png")
         save_figure(partition_figure(model, episodes), out / "partition.png")
-    _report(episodes, model, cells, out)
+    _report(model, cells, out)
 
 
 def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
@@ -72,7 +76,9 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     if config["policy"] is not None and (data is not None or run is not None):
         raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
     if data is not None:
-        return read_episodes(str(data), config["columns"]), DEFAULT_GAMMA
+        return read_data(config), DEFAULT_GAMMA
+    if unused := [name for name in READING if config[name] is not None]:
+        raise VamlError(f"{unused[0]}= says how to read a file. Give data=, or leave it out.")
 
     check_options(run_episodes, "", {"episodes": config["episodes"]})
     play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
@@ -88,14 +94,29 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     return play(make, policy), DEFAULT_GAMMA
 
 
-def _report(episodes: Episodes, model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:
-    cut = (episodes.truncated & ~episodes.terminated).sum()
-    completed = f" ({cut:,} truncated, and completed from other steps)" if cut else ""
-    print(f"{len(episodes):,} steps in {episodes.ends.sum():,} episodes{completed}.")
+def _report(model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:
     print(f"Discount: {model.gamma:g}. Estimate: {model.estimator}.\n")
-    numbers = cells.drop(columns="states").to_string(index=False, float_format="{:.4g}".format)
-    header, *rows = numbers.splitlines()
+    numbers = cells.drop(columns="states")
+    table = numbers.to_string(index=False, float_format="{:.4g}".format, na_rep="unknown")
+    header, *rows = table.splitlines()
     print(f"{header}  states")
-    for row, states in zip(rows, cells["states"], strict=True):
+    for row, states in zip(rows, map(printable, cells["states"]), strict=True):
         print(f"{row}  {states if len(states) <= 80 else states[:77] + '...'}")
-    print(f"\nSaved the model, tables and plots in {out}")
+    print("", *_cautions(model), f"Saved the model, tables and plots in {out}", sep="\n")
+
+
+def _cautions(model: ReturnModel) -> Iterator[str]:
+    if not model.markov:
+        yield (
+            "This log is not Markov: an episode's past foretells more than its state does. Bellman "
+            "estimates are ruled out. Add what is hidden to the state, if it was logged."
+        )
+    if model.evidence and (model.evidence.unknown > MOST_UNKNOWN).any():
+        yield (
+            "Some returns are unknown: episodes were cut where the log has nothing to continue "
+            "them with. Log longer episodes or lower gamma. If nothing follows an episode's end, "
+            "pass 'columns={terminated:true,truncated:null}'."
+        )
+    discrete = isinstance(model.states, DiscreteStates)
+    if discrete and (rare := (model.count(model.states.names) < RARE).sum()):
+        yield f"States with fewer than {RARE} visits: {rare:,}. states.csv gives each one's count."

@@ -1,5 +1,6 @@
 """Run folders, and the configs stored in them. A stored config is plain data, never resolved."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
     from vaml.data import Episodes
 
 CONFIG = "config.yaml"
+READING = ("columns", "types", "encoding", "sep", "decimal", "sheet")
 
 
 def claim_folder(out: str | Path, config: Config) -> Path:
@@ -80,12 +82,19 @@ def stored_env(run: str | Path, given_id: str | None = None) -> Config:
     return env | {"id": given_id or stored_id}
 
 
-def read_data(config: Config, allow_labels: bool = False) -> "Episodes":
-    """The episodes of `data=`. Text labels are numbered per file, so they match nothing else."""
-    episodes = vaml.read_episodes(str(config["data"]), config["columns"])
+def read_data(config: Config, allow_labels: bool = True) -> "Episodes":
+    """The episodes of `data=`, read with the command's options. Prints what was found in them."""
+    from vaml.data.summary import printable, summarise
+
+    options = {name: config.get(name) for name in READING}
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        episodes = vaml.read_episodes(str(config["data"]), **options)
+    print(f"Read {config['data']}: {summarise(episodes)}")
+    for note in notes:
+        print(f"  note: {printable(str(note.message))}")
     if not allow_labels and (episodes.labels or episodes.action_labels):
         raise VamlError(
             f"{config['data']} names its states or actions in text, which cannot be matched to "
-            "an environment's or a saved model's numbers. Use those numbers in the file."
+            "an environment's numbers. Use those numbers in the file."
         )
     return episodes
