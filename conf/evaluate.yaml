@@ -10,9 +10,10 @@ env:
 data: null  # Diagnose on these episodes instead of playing.
 columns: null
 types: null  # {the file's name: number or category}
-encoding: null  # These three as in pandas; by default UTF-8, and the marks that the file uses.
+encoding: null  # These four as in pandas; by default UTF-8, and the marks that the file uses.
 sep: null
 decimal: null
+thousands: null
 sheet: null  # Of an Excel workbook.
 reward: null
 plugins: []

@@ -7,9 +7,10 @@ defaults:
 data: null
 columns: null  # Ours to the file's, as in {state: [x, y], reward: profit}.
 types: null  # {the file's name: number or category}
-encoding: null  # These three as in pandas; by default UTF-8, and the marks that the file uses.
+encoding: null  # These four as in pandas; by default UTF-8, and the marks that the file uses.
 sep: null
 decimal: null
+thousands: null
 sheet: null  # Of an Excel workbook.
 run: null
 policy: null  # module:function, from an observation to an action. Random without.

@@ -13,9 +13,10 @@ steps: null  # Real steps in all: 2,000, or none if there is data.
 data: null  # A file of episodes, or a Minari dataset.
 columns: null  # {our name: the file's name}
 types: null  # {the file's name: number or category}
-encoding: null  # These three as in pandas; by default UTF-8, and the marks that the file uses.
+encoding: null  # These four as in pandas; by default UTF-8, and the marks that the file uses.
 sep: null
 decimal: null
+thousands: null
 sheet: null  # Of an Excel workbook.
 seed: 0
 out: ${oc.env:VAML_OUT,runs/latest}  # The command sets this to a new folder under runs/.

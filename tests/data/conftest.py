@@ -2,7 +2,7 @@ import pytest
 
 from vaml.data import read_episodes
 
-OPTIONS = ("types", "sep", "decimal")
+OPTIONS = ("types", "sep", "decimal", "thousands")
 
 
 @pytest.fixture

@@ -39,6 +39,11 @@ SAVED_AS = {
     "spaces": CLEAN.replace(",", " "),
     "a huge note": CLEAN.replace("d\n", "d,note\n").replace("se\n", f"se,{'x' * 200_000}\n", 1),
     "a long note": CLEAN.replace("d\n", "d,note\n").replace("se\n", 'se,"a, b\nc"\n', 1),
+    "units": CLEAN.replace("truncated\n", "truncated\n-,m,m/s2,,EUR,,\n"),
+    "totals": CLEAN + "Total,8.75,10,4,999.625,,",
+    "wide digits": CLEAN.replace("\n1,0.5", "\n１,０．５"),
+    "brackets": CLEAN.replace("-2", "(2)"),
+    "trailing minus": CLEAN.replace("-2", "2.0-"),
     "capitals": CLEAN.upper(),
     "spaced headers": CLEAN.replace("state_", "State "),
     "digits for flags": CLEAN.replace("True", "1").replace("False", "0"),
@@ -195,6 +200,11 @@ def test_missing_rows_truncate_the_episode_with_a_warning(read):
         ([f"{HEADER},size".replace(",", "\t"), *['0\t0\t1\t0\t0\t"'] * 4], "quote opens in line 2"),
         ([f"{HEADER},note", '0,0,1,0,0,"a\nb"', "0,0,x,1,0,"], "'x' in line 4"),
         ([HEADER, "0,0,\x1b[2J,1,0"], r"'\\x1b\[2J' in line 2"),
+        (
+            [HEADER, "0,wait,1,0,0", "0,wait,1,0,0", "0,WAIT,1,1,0"],
+            "line 4. Other rows have 'wait'",
+        ),
+        ([HEADER, *(f"{i},0,1,1,0" for i in [1, 2, 3, "#REF!"])], "'episode' is '#REF!' in line 5"),
         ([HEADER, "0,0,1,2,0"], "'terminated' is '2' in line 2"),
         ([HEADER, "0,0,1,0,0", ",1,1,1,0"], "'episode' is empty or NaN in line 3"),
         ([HEADER, "0,0,1,0,0", "0,NA,1,1,0"], "'state' is 'NA' in line 3"),
@@ -242,6 +252,9 @@ def test_what_savetxt_writes_is_read():
 def test_options_settle_what_the_file_leaves_open(read, tmp_path):
     lines = HEADER.replace(",", ";"), "0;0;1,234;1;0"
     assert read(*lines, decimal=",").rewards.tolist() == [1.234]
+    assert read(*lines, thousands=",").rewards.tolist() == [1234]
+    assert read(lines[0], "0;0;1.234,5;1;0", thousands=".").rewards.tolist() == [1234.5]
+    assert read(HEADER, "0,12 345,1,1,0", thousands=" ").observations.tolist() == [12345]
     assert_clean(read(CLEAN.replace(",", ":"), sep=":"))
     with pytest.raises(VamlError, match="no encoding 'ansi-x'"):
         read_episodes(tmp_path / "log.csv", encoding="ansi-x")

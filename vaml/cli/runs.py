@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
     from vaml.data import Episodes
 
 CONFIG = "config.yaml"
-READING = ("columns", "types", "encoding", "sep", "decimal", "sheet")
+READING = ("columns", "types", "encoding", "sep", "decimal", "thousands", "sheet")
 
 
 def claim_folder(out: str | Path, config: Config) -> Path:

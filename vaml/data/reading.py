@@ -24,7 +24,8 @@ _SUFFIXES = {
     "NPZ": (".npz",),
     "HDF5": (".h5", ".hdf5"),
 }
-_OPTIONS = {"CSV": ("encoding", "sep", "decimal"), "Excel": ("sheet", "decimal")}
+_MARKS = ("sep", "decimal", "thousands")
+_OPTIONS = {"CSV": ("encoding", *_MARKS), "Excel": ("sheet", "decimal", "thousands")}
 
 
 def read_episodes(
@@ -35,18 +36,26 @@ def read_episodes(
     encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
+    thousands: str | None = None,
     sheet: str | None = None,
 ) -> Episodes:
     """Read a CSV, Excel, Parquet, NPZ or HDF5 file, or a Minari dataset by id or path.
 
     `columns` maps our names to the file's, as in `{"state": ["x", "y"], "reward": "profit"}`.
     `None` in place of a name says that the file has no such column. `types` declares columns as
-    "number" or "category", or gives a time's format. `encoding`, `sep` and `decimal` mean what
-    they do in pandas, and `sheet` names a workbook's sheet.
+    "number" or "category", or gives a time's format. `encoding`, `sep`, `decimal` and `thousands`
+    mean what they do in pandas, and `sheet` names a workbook's sheet.
     """
     columns = check_columns(columns or {})
-    given = {"encoding": encoding, "sep": sep, "decimal": decimal, "sheet": sheet}
-    options = {name: value for name, value in given.items() if value is not None}
+    sep = "\t" if sep == r"\t" else sep
+    decimal = decimal or {",": ".", ".": ","}.get(str(thousands))
+    given = zip(
+        ("encoding", *_MARKS, "sheet"), (encoding, sep, decimal, thousands, sheet), strict=True
+    )
+    options = {name: value for name, value in given if value is not None}
+    for name in options.keys() & _MARKS:
+        if not (isinstance(options[name], str) and len(options[name]) == 1):
+            raise VamlError(f"{name} must be one character, such as ',', not {options[name]!r}.")
     path = _locate(source)
     try:
         return _read(path, columns, types or {}, options)

@@ -17,10 +17,10 @@ from vaml.errors import VamlError, require
 TITLE_ROWS = 50  # The header is among these.
 MAX_UNPACKED, MAX_CELLS, MAX_ROWS = 2**30, 50_000_000, 2**20
 
+_VALUE, _TOTAL = r"(?i)[-+.,e]*\d[-+.,e\d]*|true|false", r"(?i)(grand )?(totals?|sum):?"
 
-def read_workbook(
-    path: Path, columns: Columns, sheet: str | None = None, decimal: str = "."
-) -> Table:
+
+def read_workbook(path: Path, columns: Columns, sheet: str | None = None, **marks: str) -> Table:
     with zipfile.ZipFile(path) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED)
     load = require("openpyxl", "data").load_workbook
@@ -35,8 +35,19 @@ def read_workbook(
         rows = list(islice(page.iter_rows(start + 2, None, 1, len(header), True), most + 1))
         _check_size(len(rows) > most)
     frame = pd.DataFrame(rows, range(start + 2, start + 2 + len(rows)), range(len(header)), object)
-    frame = frame.dropna(how="all").infer_objects()
-    return Table(header, dict(frame.items()), places, frame.index, decimal=decimal)
+    frame = without_margins(frame).infer_objects()
+    return Table(header, dict(frame.items()), places, frame.index, **marks)
+
+
+def without_margins(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without blank rows, a row of units below the header, or a row of totals at the foot."""
+    frame = frame.dropna(how="all")
+    if len(frame) < 2:
+        return frame
+    first, second, last = (frame.iloc[row].dropna().astype(str).str.strip() for row in (0, 1, -1))
+    units = not first.str.fullmatch(_VALUE).any() and second.str.fullmatch(_VALUE).sum() > 1
+    totals = len(last) < frame.shape[1] and last[:1].str.fullmatch(_TOTAL).any()
+    return frame.iloc[int(units) : len(frame) - int(totals)]
 
 
 def named(cells: Iterable[Any]) -> list[str]:

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from vaml.data import arrays
-from vaml.data.formats.sheets import TITLE_ROWS, named
+from vaml.data.formats.sheets import TITLE_ROWS, named, without_margins
 from vaml.data.headers import VECTORS, Columns, count_known, every_place, find_columns
 from vaml.data.tables import Table
 from vaml.errors import VamlError
@@ -38,11 +38,8 @@ def read_text(
     encoding: str = "utf-8",
     sep: str | None = None,
     decimal: str | None = None,
+    thousands: str | None = None,
 ) -> Table:
-    sep = "\t" if sep == r"\t" else sep
-    for name, mark in [("sep", sep), ("decimal", decimal)]:
-        if mark is not None and not (isinstance(mark, str) and len(mark) == 1):
-            raise VamlError(f"{name} must be one character, such as ',', not {mark!r}.")
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except (LookupError, TypeError) as error:
@@ -50,7 +47,7 @@ def read_text(
     _check_size(path)
     try:
         with _open(path) as raw, io.TextIOWrapper(raw, encoding) as file:
-            return _read(file, columns, sep, decimal)
+            return _read(file, columns, sep, decimal, thousands)
     except UnicodeError as error:
         raise VamlError(
             f"This is not {encoding.upper()} text. Name its encoding, as in encoding=cp1252 or "
@@ -58,7 +55,9 @@ def read_text(
         ) from error
 
 
-def _read(file: IO[str], columns: Columns, sep: str | None, decimal: str | None) -> Table:
+def _read(
+    file: IO[str], columns: Columns, sep: str | None, decimal: str | None, thousands: str | None
+) -> Table:
     start, sep, header = _find_header(file, columns, sep)
     places = find_columns(header, columns)
     read = partial(_read_rows, file, start + 1, sep, len(header))
@@ -72,8 +71,10 @@ def _read(file: IO[str], columns: Columns, sep: str | None, decimal: str | None)
         as_text += every_place({"episode": places.get("episode", [])})
         frame = read(dtype=dict.fromkeys(as_text, object), decimal=decimal)
     frame.index = pd.Index(_line_numbers(frame, start + 2, sep))
-    frame = frame.dropna(how="all")
-    return Table(header, dict(frame.items()), places, frame.index, "line", decimal=decimal)
+    frame = without_margins(frame)
+    return Table(
+        header, dict(frame.items()), places, frame.index, "line", "column", decimal, thousands
+    )
 
 
 def _read_rows(file: IO[str], skip: int, sep: str, width: int, **options: Any) -> Any:

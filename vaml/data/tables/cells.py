@@ -16,10 +16,10 @@ _FLAGS = {"t": 1.0, "yes": 1.0, "y": 1.0, "f": 0.0, "no": 0.0, "n": 0.0}
 _MISSING = re.compile(r"|-|na|n/a|nan|none|null|<na>|#n/a", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"0\d+|-?\d{16,}")  # As a float it would lose digits.
 _WORD = re.compile(r"[^\W\d_].*")
-_PRINTED_ARRAY = re.compile(r"(array\(|tensor\()?[\[(].*\d\..*", re.DOTALL)
-# Numbers that would pass for labels: 1,234 or 0,75 or 2.5% or $3 or (4) or 12 kg or 1.5V.
+_PRINTED_ARRAY = re.compile(r"(array\(|tensor\()?(\[|\((?=.*[, ])).*\d\..*", re.DOTALL)
+# Numbers that would pass for labels: 1,234 or 0,75 or 2.5% or $3 or 12 kg or 1.5V.
 _DRESSED = re.compile(
-    r"[-−+$€£¥ ]*\d[\d.,'’ ]*[-%$€£¥]?|\([\d.]+\)|[-−]?\d*[.,]\d+ ?\D{1,4}|[-−]?\d+ \D{1,4}"
+    r"[-−+$€£¥ ]*\d[\d.,'’ ]*[%$€£¥]?|[-−]?\d*[.,]\d+ ?\D{1,4}|[-−]?\d+ \D{1,4}"
 )
 
 
@@ -40,6 +40,7 @@ class Column:
     unit: str
     noun: str
     decimal: str
+    thousands: str | None
 
     @property
     def numeric(self) -> bool:
@@ -104,9 +105,13 @@ class Column:
             self.refuse(np.isnan(values), "Fill it in.")
             return np.unique(values, return_inverse=True)[1]
         codes, texts, numbers, missing = self.distinct
-        numbered = (missing | np.isfinite(numbers)).all() and not missing.all()
-        self.refuse((missing if numbered else texts == "")[codes], "Fill it in.")
-        names = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", text) for text in texts]
+        strays = ~np.isfinite(numbers)  # Among numbered episodes, a lone word is a bad cell.
+        lone = strays & (np.bincount(codes) == 1) & (strays.mean() < 0.3)
+        numbered = (missing | ~strays).all() and not missing.all()
+        self.refuse(
+            (missing if numbered else lone | (texts == ""))[codes], "Give its episode's id."
+        )
+        names = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", _plain(text)) for text in texts]
         keys = list(zip(numbers if numbered else map(len, names), names, strict=True))
         ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
         return np.array([ranks[key] for key in keys])[codes]
@@ -131,6 +136,16 @@ class Column:
             return not fractions or share > 0.5
         return share >= 0.3 and not fractions and bool(_matches(_WORD, texts[words]).all())
 
+    def refuse_misspellings(self, remedy: str) -> None:
+        """Labels that differ only in case, width or a full stop are probably one."""
+        codes, texts, *_ = self.distinct
+        usual: dict[str, str] = {}
+        for code in np.argsort(-np.bincount(codes), kind="stable"):
+            text = texts[code]
+            key = _plain(text).rstrip(".").casefold()
+            if len(key) > 1 and usual.setdefault(key, text) != text:
+                self.refuse(codes == code, f"Other rows have '{usual[key]}'. {remedy}")
+
     def _single(self, values: Any) -> Any:
         if values.size != len(values):
             raise VamlError(f"'{self.name}' must hold one value per step, not {values.shape[1:]}.")
@@ -139,10 +154,15 @@ class Column:
     def _text(self, cell: Any) -> str:
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0").replace(".", self.decimal)
-        return unicodedata.normalize("NFC", " ".join(str(cell).split()))
+        return unicodedata.normalize("NFC", " ".join(str(cell).replace("\0", "").split()))
 
     def _number(self, text: str) -> float:
         """NaN unless `text` is a number with this table's decimal mark, or a truth value."""
+        text = _plain(text)
+        if self.thousands:
+            text = re.sub(rf"(?<=\d){re.escape(self.thousands)}(?=\d{{3}}(?!\d))", "", text)
+        if text.endswith((")", "-")):  # An accountant's (2.5) or 2.5-.
+            text = re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text)
         if "_" in text or (self.decimal != "." and "." in text):
             return np.nan
         try:
@@ -151,11 +171,18 @@ class Column:
             return _TRUTH.get(text.lower(), np.nan)
 
     def _number_advice(self, wrong: np.ndarray) -> str:
-        other = "," if self.decimal == "." else "."
-        advice = f"Write a finite number such as 1234{self.decimal}5, without grouping or units."
-        if wrong.any() and other in str(np.asarray(self.cells)[wrong.argmax()]):
-            advice += f" If '{other}' is this file's decimal mark, pass decimal='{other}'."
+        advice = f"Write a finite number such as 1234{self.decimal}5."
+        cell = self._text(np.asarray(self.cells)[wrong.argmax()]) if wrong.any() else ""
+        for mark in sorted(set(re.findall(r"\d([.,' ])\d", cell)) - {self.decimal}):
+            meanings = ["thousands", "decimal"] if mark in ".," else ["thousands"]
+            advice += (
+                f" Or say what {mark!r} is, with {' or '.join(f'{m}={mark!r}' for m in meanings)}."
+            )
         return advice
+
+
+def _plain(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFKC", text)
 
 
 def _matches(pattern: re.Pattern[str], texts: np.ndarray) -> np.ndarray:

@@ -106,7 +106,8 @@ def _formats(example: str) -> list[str | None]:
     """The formats that a date could have, or None for a time without a date."""
     if re.match(r"\d{4}-", example):
         return ["ISO8601"]
-    choices = [False] if example[:4].isdigit() else [False, True]
+    dotted = re.match(r"\d\d?\.", example)  # Where dates have dots, the day comes first.
+    choices = [False] if example[:4].isdigit() else [True] if dotted else [False, True]
     with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits.
         return list(dict.fromkeys(guess_datetime_format(example, first) for first in choices))
 

@@ -27,12 +27,13 @@ class Table:
         unit: str = "row",
         noun: str = "column",
         decimal: str = ".",
+        thousands: str | None = None,
     ) -> None:
         if not len(rows):
             raise VamlError("The table has no rows. Log at least one step.")
         self.header, self.rows, self.unit, self.noun = header, rows, unit, noun
         columns = {
-            place: Column(header[place], column, rows, unit, noun, decimal)
+            place: Column(header[place], column, rows, unit, noun, decimal, thousands)
             for place, column in cells.items()
         }
         self.ours = map_arrays(lambda group: [columns[place] for place in group], dict(places))

@@ -95,15 +95,18 @@ class Variable:
         """One column and its successor, which share their labels."""
         kind = types.of_values(column.name, ours)
         pair = [column, later] if later else [column]
+        declare = f"pass types={{'{column.name}': '{CATEGORY}'}}."
         if kind != NUMBER and (column.holds_labels() or (kind and not all(map(_numeric, pair)))):
+            if kind is None:
+                column.refuse_misspellings(f"Spell them alike or, if they differ, {declare}")
             distinct = [part.distinct for part in pair]
             labels = pd.Index(sorted({text for d in distinct for text in d.texts if text}))
             indices = [labels.get_indexer(pd.Index(d.texts))[d.codes] for d in distinct]
             values = [np.where(index < 0, np.nan, index) for index in indices]
             self.coordinates.append(Coordinate(column.name, CATEGORY, tuple(labels)))
         else:
-            remedy = f" If these are labels, pass types={{'{column.name}': '{CATEGORY}'}}."
-            values = [part.numbers("" if kind else remedy) for part in pair]
+            remedy = "" if kind else f" If these are labels, {declare}"
+            values = [part.numbers(remedy) for part in pair]
             width = values[0][0].size
             names = [column.name] if width == 1 else [f"{column.name}_{i}" for i in range(width)]
             if values[0].ndim <= 2 or len(self.columns) > 1:
