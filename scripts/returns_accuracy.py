@@ -18,7 +18,11 @@ Estimates = Iterator[tuple[str, np.ndarray]]
 
 
 def model_cdf(model: ReturnModel, truth: Truth) -> np.ndarray:
-    cdf = np.pad(model(truth.states).probs.cumsum(1).numpy(), ((0, 0), (1, 0)))
+    """A state whose return the model calls unknown is scored as one that it never saw."""
+    probs = model(truth.states).probs
+    if probs.isnan().any():
+        probs = probs.where(probs.isfinite(), model([-1]).probs)
+    cdf = np.pad(probs.cumsum(1).numpy(), ((0, 0), (1, 0)))
     return cdf[:, np.searchsorted(model.atoms.numpy(), truth.grid, side="right")]
 
 

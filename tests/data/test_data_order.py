@@ -147,3 +147,10 @@ def test_a_share_of_the_steps_is_held_out_from_uneven_episodes():
     episodes = read_episodes(LOGS / "uneven_episodes.csv")
     training, held_out = episodes.transitions(*map(Codec, episodes.spaces())).split(0.1)
     assert (training.rows, held_out.rows) == (1800, 200)
+
+
+@pytest.mark.parametrize("columns", [{}, {"step": "time"}])
+def test_a_clock_may_start_again_with_each_episode(read, columns):
+    rows = "0.001,0,1,0", "0.102,1,2,1", "0.003,0,4,0", "0.101,1,8,1"
+    episodes = read("time,state,reward,terminated", *rows, episode=None, truncated=None, **columns)
+    assert episodes.returns().tolist() == [3, 12]

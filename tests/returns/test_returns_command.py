@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,12 @@ def test_pendulum_is_valued_beyond_its_time_limit(command):
     assert (vaml.load_returns("a").cells.mean < -330).all()  # The most that 20 steps can cost.
 
 
+def test_a_runs_environment_can_be_changed(command, capsys):
+    run = Path(__file__).parents[1] / "fixtures" / "agent"
+    command(f"run={run} env.time_limit=3 episodes=2 markov=false out=a")
+    assert "Played 6 steps in 2 episodes" in capsys.readouterr().out
+
+
 @pytest.mark.slow
 def test_a_trained_agent_is_valued_with_its_own_discount(command):
     from vaml.cli import train
@@ -81,6 +88,9 @@ def test_a_trained_agent_is_valued_with_its_own_discount(command):
         ("data=a.csv policy=a:b", "policy"),
         ("data=a.csv", "no file a.csv"),
         ("run=nowhere", "holds no run"),
+        ("data=", "path is empty"),
+        ("data=a.csv columns=reward", "columns maps"),
+        ("data=a.csv env.time_limit=3", "env.time_limit does not apply"),
         ("env.id=Taxi-v4 encoding=cp1252", "how to read a file"),
         ("env.id=Taxi-v4 gamma=1.2", "gamma"),
         ("env.id=Taxi-v4 method=best", "method"),

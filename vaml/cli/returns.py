@@ -75,7 +75,11 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
         raise VamlError("Give one source of episodes: data=FILE, run=DIR or env.id=NAME.")
     if config["policy"] is not None and (data is not None or run is not None):
         raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
+    check_options(make_env, "env", {name: env[name] for name in env.keys() - {"id"}})
+    changes = {name: value for name, value in env.items() if value}
     if data is not None:
+        if changes:
+            raise VamlError(f"env.{min(changes)} does not apply to data=. Leave it out.")
         return read_data(config), DEFAULT_GAMMA
     if unused := [name for name in READING if config[name] is not None]:
         raise VamlError(f"{unused[0]}= says how to read a file. Give data=, or leave it out.")
@@ -83,10 +87,12 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     check_options(run_episodes, "", {"episodes": config["episodes"]})
     play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
     if run is not None:
-        make = partial(make_env, **stored_env(run, env["id"]))
+        stored = stored_env(run, env["id"])
+        kwargs = (stored.get("kwargs") or {}) | (env["kwargs"] or {})
+        make = partial(make_env, **stored | changes | {"kwargs": kwargs})
         agent = load_agent(str(run), reward=user_function(config, "reward"))
         return play(make, agent), agent.planner.gamma
-    make = partial(make_env, **check_options(make_env, "env", env))
+    make = partial(make_env, **env)
     with make() as probe:
         actions = probe.action_space
     actions.seed(config["seed"])

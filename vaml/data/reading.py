@@ -75,6 +75,8 @@ def read_episodes(
 
 
 def _locate(source: str | Path) -> Path:
+    if not str(source).strip():
+        raise VamlError("The data's path is empty. Name a file.")
     minari_root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     if (path := Path(source).expanduser()).exists():
         return path

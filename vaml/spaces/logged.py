@@ -15,7 +15,7 @@ class Labels(spaces.Discrete):
         super().__init__(len(self.values))
 
     def __repr__(self) -> str:
-        return f"Labels({abridged(self.values)})"
+        return f"Labels({abridged(map(repr, self.values))})"
 
     def __eq__(self, other: Any) -> bool:
         return super().__eq__(other) and getattr(other, "values", self.values) == self.values

@@ -18,9 +18,7 @@ _IDENTIFIER = re.compile(r"0\d+|-?\d{16,}")  # As a float it would lose digits.
 _WORD = re.compile(r"[^\W\d_].*")
 _PRINTED_ARRAY = re.compile(r"(array\(|tensor\()?(\[|\((?=.*[, ])).*\d\..*", re.DOTALL)
 # Numbers that would pass for labels: 1,234 or 0,75 or 2.5% or $3 or 12 kg or 1.5V.
-_DRESSED = re.compile(
-    r"[-−+$€£¥ ]*\d[\d.,'’ ]*[%$€£¥]?|[-−]?\d*[.,]\d+ ?\D{1,4}|[-−]?\d+ \D{1,4}"
-)
+_DRESSED = re.compile(r"[-−+$€£¥ ]*\d[\d.,'’ ]*[%$€£¥]?|[-−]?\d*[.,]\d+ ?\D{1,4}|[-−]?\d+ \D{1,4}")
 
 
 class Distinct(NamedTuple):

@@ -49,6 +49,9 @@ def own_clock(
     """
     ids = np.cumsum(~np.roll(goes_on, 1))
     flags_agree = stops.any() and not (stops & goes_on).any()
+    # In a log that runs newest first, a flag is on the first row and ends nothing.
+    first_only = goes_on.sum() < len(order) - 1 and not (stops & np.roll(goes_on, 1)).any()
+    within = goes_on if first_only else goes_on & ~stops
     found = []
     for column in sorted(columns, key=lambda column: (not column.numeric, column.name)):
         named = column.name == "t" or _CLOCK_NAME.fullmatch(normalise(column.name))
@@ -59,12 +62,10 @@ def own_clock(
             readings = [values[order] for values in _readings(column)]
         except VamlError:
             continue
-        within = goes_on & ~stops
         values = min(readings, key=lambda values: (_strides(values)[within] < 0).sum())
         strides = _strides(values)
-        if (strides[goes_on] < 0).any():
+        if (back := (strides < 0) & within).any():
             ordered = _strides(values[np.lexsort((values, ids))])[goes_on]
-            back = (strides < 0) & (goes_on if ordered.all() else within)
             if is_clock:  # Unless it is a duration, say, in a log whose flags are in their places.
                 convincing = _is_regular(ordered) or back.sum() <= goes_on.sum() / 4
                 contradicts = convincing or not flags_agree
@@ -77,7 +78,11 @@ def own_clock(
                 f"by it with columns={{'step': '{column.name}'}}, or keep the file's order with "
                 "columns={'step': None}.",
             )
-        if is_clock and (strides[within] > 0).all() and np.array_equal(readings[0], readings[-1]):
+        if (
+            is_clock
+            and (strides[goes_on & ~stops] > 0).all()
+            and np.array_equal(readings[0], readings[-1])
+        ):
             found.append((column, values))
     return found[0] if found else None
 

@@ -28,7 +28,11 @@ def group_rows(table: Table, stops: np.ndarray, time_format: str | None, trust: 
     if step:
         readings = read_clock(step, time_format)
         by_step = np.lexsort((readings, ids))
-        if canonical := bool(np.diff(readings[by_step])[goes_on[:-1]].all()):
+        back = (np.diff(readings[order]) < 0) & goes_on[:-1]
+        restarts = (
+            back.any() and stops[order][:-1][back].all() and np.bincount(ids, stops).max() > 1
+        )
+        if canonical := bool(np.diff(readings[by_step])[goes_on[:-1]].all() and not restarts):
             order = by_step
         else:
             goes_on = _until_restart(step, readings, order, goes_on, stops[order])
