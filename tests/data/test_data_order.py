@@ -80,11 +80,24 @@ def test_gaps_are_counted_and_never_bridged():
 
 
 @pytest.mark.parametrize("columns", [{}, {"step": "timestamp"}])
-@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"])
+@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"])
 def test_a_clock_shows_gaps_too(read, form, columns):
     times = pd.date_range("2026-03-13 23:58", periods=6, freq="min").delete(3).strftime(form)
     with pytest.warns(UserWarning, match="'timestamp' has gaps: 1 in all"):
         assert pairs(read(*chain("timestamp", times), **columns)) == [[0, 1], [1, 2], [3, 4]]
+
+
+def test_a_repeated_first_step_starts_no_episode(read):
+    with pytest.raises(VamlError, match=r"line 3.*repeated rows"):
+        read(*chain("step", [0, 0, 1]))
+
+
+def test_half_precision_is_read_as_it_is(tmp_path):
+    states = np.full((9, 2), 60_000, np.float16) / np.float16([1, 7e3])
+    np.savez(
+        tmp_path / "a.npz", obs=states, rews=np.ones(9), terminals=np.ones(9), step=[*range(9)]
+    )
+    assert read_episodes(tmp_path / "a.npz").observations.tolist() == states.tolist()
 
 
 def test_irregular_times_have_no_gaps(read):

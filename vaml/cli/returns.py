@@ -88,8 +88,8 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
     if run is not None:
         stored = stored_env(run, env["id"])
-        kwargs = (stored.get("kwargs") or {}) | (env["kwargs"] or {})
-        make = partial(make_env, **stored | changes | {"kwargs": kwargs})
+        changes["kwargs"] = (stored.get("kwargs") or {}) | changes.get("kwargs", {})
+        make = partial(make_env, **stored | changes)
         agent = load_agent(str(run), reward=user_function(config, "reward"))
         return play(make, agent), agent.planner.gamma
     make = partial(make_env, **env)

@@ -97,7 +97,9 @@ def with_text(batch: Batch, space: Space) -> Batch:
 
 
 def is_whole(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool(((values % 1 == 0) & (abs(values) < 2.0**63)).all())
+    return values.dtype.kind != "f" or bool(
+        ((values % 1 == 0) & (abs(values) < np.float64(2**63))).all()
+    )
 
 
 def _count_categories(column: np.ndarray, *others: np.ndarray) -> Any:

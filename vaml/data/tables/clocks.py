@@ -48,15 +48,16 @@ def own_clock(
     `goes_on` marks the rows whose id comes up again, and `stops` those with an end flag.
     """
     ids = np.cumsum(~np.roll(goes_on, 1))
+    first_rows = order[ids == ids[0]]
     flags_agree = stops.any() and not (stops & goes_on).any()
     # In a log that runs newest first, a flag is on the first row and ends nothing.
-    first_only = goes_on.sum() < len(order) - 1 and not (stops & np.roll(goes_on, 1)).any()
+    first_only = not (stops & np.roll(goes_on, 1)).any()
     within = goes_on if first_only else goes_on & ~stops
     found = []
     for column in sorted(columns, key=lambda column: (not column.numeric, column.name)):
         named = column.name == "t" or _CLOCK_NAME.fullmatch(normalise(column.name))
         is_clock = bool(named) or _holds_times(column)
-        if not (is_clock or (column.numeric and is_whole(np.asarray(column.cells)[:100]))):
+        if not (is_clock or _counts(column, first_rows)):
             continue
         try:
             readings = [values[order] for values in _readings(column)]
@@ -111,6 +112,7 @@ def _formats(example: str) -> list[str | None]:
     """The formats that a date could have, or None for a time without a date."""
     if re.match(r"\d{4}-", example):
         return ["ISO8601"]
+    example = re.sub(r"\d\d?(:[\d:]+ ?)[AP]M", r"10\1AM", example)  # pandas cannot guess from PM.
     dotted = re.match(r"\d\d?\.", example)  # Where dates have dots, the day comes first.
     choices = [False] if example[:4].isdigit() else [True] if dotted else [False, True]
     with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits.
@@ -123,6 +125,13 @@ def _times(texts: pd.Series, time_format: str | None) -> pd.Series:
             texts.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"
         )
     return pd.to_datetime(texts, format=time_format, utc=True, errors="coerce")
+
+
+def _counts(column: Column, rows: np.ndarray) -> bool:
+    """Whether some rows hold consecutive numbers, in any order."""
+    if not column.numeric:
+        return False
+    return bool((np.diff(np.sort(np.asarray(column.cells)[rows].astype(np.float64))) == 1).all())
 
 
 def _holds_times(column: Column) -> bool:

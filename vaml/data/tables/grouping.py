@@ -62,9 +62,11 @@ def _until_restart(
 ) -> np.ndarray:
     """Where ids are reused, an episode ends when its count starts again."""
     readings = readings[order]
-    restarts = goes_on & (np.roll(readings, -1) <= readings)
-    repeats = restarts & ~stops & (np.roll(readings, -1) > readings.min())
-    _refuse(step, order[np.roll(repeats, 1)], "Remove repeated rows")
+    following = np.roll(readings, -1)
+    restarts = goes_on & (following <= readings)
+    repeats = restarts & ~stops & ((following > readings.min()) | (following == readings))
+    cause = "Remove repeated rows, keep the file's order with columns={'step': None}"
+    _refuse(step, order[np.roll(repeats, 1)], cause)
     return goes_on & ~restarts
 
 

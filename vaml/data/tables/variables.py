@@ -126,7 +126,7 @@ def as_elements(values: np.ndarray, space: Any) -> np.ndarray:
 
 def has_gaps(values: np.ndarray) -> np.ndarray:
     """Whether each row has a missing value, `[N]`."""
-    if values.dtype.kind != "f" or not np.isnan(values.sum()):
+    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
         return np.zeros(len(values), bool)
     return np.isnan(values).reshape(len(values), -1).any(1)
 
