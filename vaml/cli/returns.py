@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from inspect import signature
 from pathlib import Path
 
 import pandas as pd
@@ -76,7 +77,8 @@ def _episodes(config: Config) -> tuple[Episodes, float]:
     if config["policy"] is not None and (data is not None or run is not None):
         raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
     check_options(make_env, "env", {name: env[name] for name in env.keys() - {"id"}})
-    changes = {name: value for name, value in env.items() if value}
+    usual = {name: option.default for name, option in signature(make_env).parameters.items()}
+    changes = {name: value for name, value in env.items() if value not in (None, {}, usual[name])}
     if data is not None:
         if changes:
             raise VamlError(f"env.{min(changes)} does not apply to data=. Leave it out.")
