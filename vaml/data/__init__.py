@@ -6,6 +6,7 @@ from vaml.data.reading import read_episodes
 from vaml.data.replay import Replay
 from vaml.data.replay_buffers import from_replay_buffer
 from vaml.data.spreadsheets import write_csv
+from vaml.data.summary import summarise
 from vaml.data.transitions import Transitions
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "Transitions",
     "from_replay_buffer",
     "read_episodes",
+    "summarise",
     "write_csv",
 ]
