@@ -15,16 +15,16 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
 
 
 def upper_spread(values: Tensor) -> Tensor:
-    """The median of `[N]`, and the root mean square distance of the values above it, `[2]`.
+    """The upper quartile of `[N]`, and the root mean square distance of the values above it, `[2]`.
 
-    Far lower values hardly count, so a few disasters do not hide the differences between good
-    outcomes. Where none lies above the median, those below it are measured.
+    Far lower values hardly count, so disasters do not hide the differences between good outcomes.
+    Where none lies above the quartile, those below it are measured.
     """
-    median = values.median()
-    gaps = values - median
+    quartile = values.kthvalue(1 + 3 * len(values) // 4).values
+    gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
     unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
-    return torch.stack([median, unit.maximum(0.01 * gaps.abs().mean())])
+    return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):

@@ -9,5 +9,5 @@ rollout: 3  # Model steps in each backup.
 trace_decay: 0.9
 randomness: 0.4
 tremble: 0.3  # For discrete actions.
-random_steps: null  # 75 A² for A action coordinates, and at most 5,000.
+random_steps: null  # 12 A³ for A action coordinates, and at most 5,000.
 learning_rate: 0.001

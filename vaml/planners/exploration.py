@@ -11,8 +11,8 @@ _ENDINGS = 5  # So many terminations show where a goal, or a failure, lies.
 
 
 def default_random_steps(actions: Codec) -> int:
-    """75 A², at most 5,000: a body of many joints may never drop the first gait it trusts."""
-    return min(75 * actions.size**2, 5000)
+    """12 A³, at most 5,000: a body of many joints may never drop the first gait it trusts."""
+    return min(12 * actions.size**3, 5000)
 
 
 def is_uninformative(data: Transitions, actions: Codec) -> bool:

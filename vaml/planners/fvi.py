@@ -106,7 +106,8 @@ class FittedValueIteration(Planner):
         many = isinstance(self.law, Categorical) and self.law.candidates > 4
         states = _dealt(batch.states[:: 4 if many else 2], world.model.members)
         outputs = self.value.network.online(states)[..., 0]
-        temperature = self.log_temperature.exp() * self.value.scale.unit
+        slope = self.value.scale.slope(outputs)
+        temperature = self.log_temperature.exp() * slope
         if isinstance(self.law, Categorical):
             targets, entropy, loss = self._compare(world, states.detach(), self.law, temperature)
         else:
@@ -115,7 +116,7 @@ class FittedValueIteration(Planner):
             returns = returns - temperature * (log_probs + self.entropy)
             targets, entropy = returns.detach(), -log_probs.detach().mean()
             gain = returns - self.value.scale(outputs.detach())
-            loss = -(gain / self.value.scale.slope(outputs)).mean()
+            loss = -(gain / slope).mean()
         goal = upper_spread(targets.flatten())
         warming = (10 * (self.entropy - entropy)).clamp(-1, 1)
         self._latest = torch.stack([goal[0], goal[1].maximum(self.least_unit)]), warming
@@ -168,7 +169,8 @@ class FittedValueIteration(Planner):
         noise = torch.randn(self.rollout, *states.shape, device=states.device)
         shape = actions.shape[:-1]
         path, taken = [_by_member(states.expand(*shape, -1))], [_by_member(actions)]
-        bonuses, scores = [torch.zeros_like(path[0][..., 0])], []
+        temperature = _by_member(temperature.expand(shape)[..., None])[..., 0]
+        bonuses, scores = [torch.zeros_like(temperature)], []
         for step, luck in enumerate(noise):
             if step:
                 actions, log_probs = self._sample(self.policy.online(path[-1]))
