@@ -29,7 +29,7 @@ critic: null  # module:function, to drive the value-aware losses in place of the
 plugins: []  # Modules that register models, losses, features or planners.
 
 heads:
-  width: 64
+  width: 128
   sparsity: 4.0
 
 loop:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import numpy as np
 import torch
 from omegaconf import DictConfig, OmegaConf
 from stable_baselines3 import SAC
@@ -17,14 +16,6 @@ from stable_baselines3 import SAC
 import vaml
 from vaml.envs import make_env, run_episodes
 from vaml.storage import write_json
-
-
-class Greedy:
-    def __init__(self, sac: SAC) -> None:
-        self.sac = sac
-
-    def act_many(self, observations: list[Any]) -> Any:
-        return self.sac.predict(np.array(observations), deterministic=True)[0]
 
 
 @hydra.main("conf", "sac", version_base="1.3")
@@ -41,13 +32,15 @@ def main(config: DictConfig) -> None:
         seed=config.seed,
         device="cpu",
     )
+
+    def greedy(observation: Any) -> Any:
+        return sac.predict(observation, deterministic=True)[0]
+
     curve, scoring_seconds = [], 0.0
     while sac.num_timesteps < config.steps:
         sac.learn(min(config.every, config.steps - sac.num_timesteps), reset_num_timesteps=False)
         start = time.process_time()
-        score = float(
-            run_episodes(make, Greedy(sac), config.episodes, config.seed).returns().mean()
-        )
+        score = float(run_episodes(make, greedy, config.episodes, config.seed).returns().mean())
         scoring_seconds += time.process_time() - start
         curve.append((sac.num_timesteps, score))
         if config.target is not None and score >= config.target:

@@ -69,20 +69,19 @@ def after_episodes(returns):
     for number, total in enumerate(returns):
         torch.nn.init.constant_(agent.bias, number)
         best.record(agent, total, 1000)
-    return best.stand_in and best.stand_in["bias"].item()
+    return best.stand_in["bias"].item()
 
 
 def test_the_best_agent_stands_in_after_a_collapse_but_not_after_a_recovery():
     climb = [100, 900, 3000, 3100, 3050]
-    assert after_episodes(climb) is None
+    assert after_episodes([*climb, 3030]) == 5
     assert after_episodes([*climb, 1200]) == 4
-    assert after_episodes([*climb, 1200, 3040, 3020, 3030]) is None
+    assert after_episodes([*climb, 1200, 3040, 3020, 3030]) == 8
 
 
 def test_a_collapsed_run_ends_with_its_best_agent():
     loop = loop_on(steps=10, updates=2)
-    loop.best.weights = {name: 0 * x for name, x in loop.agent.state_dict().items()}
-    loop.best.slumped = True
+    loop.best.stand_in = {name: 0 * x for name, x in loop.agent.state_dict().items()}
     assert not fit(loop).agent.planner.policy.average.first.any()
 
 

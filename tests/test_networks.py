@@ -62,13 +62,13 @@ def test_a_scale_learns_the_mean_of_skewed_targets():
     targets = -(2 * torch.randn(4000)).exp()
     scale, output = Scale(), torch.zeros(1, requires_grad=True)
     scale.aim(upper_spread(targets))
-    fit([output], lambda: scale.loss(output, targets), 500, 0.1)
+    fit([output], lambda: scale.loss(output, targets), 1000, 0.5)
     assert scale(output).item() == pytest.approx(targets.mean().item(), rel=0.01)
 
 
 @pytest.mark.parametrize(
     ("values", "expected"),
-    [([0, 0, 0, 0, 2], [0, 2]), ([0, 2, 2, 2, 2], [2, 2]), ([-99, -9, -2, -1, -1], [-2, 1])],
+    [([0, 0, 0, 0, 2], [0, 2]), ([0, 2, 2, 2, 2], [2, 2]), ([-99, -9, -5, -2, -1], [-2, 4])],
 )
 def test_the_unit_of_a_scale_is_that_of_the_better_outcomes(values, expected):
     assert upper_spread(torch.tensor(values).float()).tolist() == expected

@@ -25,7 +25,6 @@ from vaml.planners.linear import projected_value_iteration
 from vaml.planners.mpc import score_plans
 from vaml.planners.policies import Categorical, SquashedGaussian
 from vaml.planners.rollouts import roll_out
-from vaml.planners.values import lambda_return
 
 
 def plan(planner, world, states, updates=0):
@@ -116,12 +115,13 @@ def test_a_continuous_action_is_steered_through_discrete_states():
     assert (planner.act(world, states) > 0.4).all()
 
 
-def test_the_lambda_return_averages_the_n_step_returns():
-    rewards, discounts, values = torch.rand(3, 3, 5)
-    reach = torch.cat([torch.ones(1, 5), discounts.cumprod(0)])
-    n_step = (reach[:-1] * rewards).cumsum(0) + reach[1:] * values
-    expected = torch.tensor([0.3, 0.3 * 0.7, 0.7**2]) @ n_step
-    torch.testing.assert_close(lambda_return(rewards, discounts, values, 0.7)[0], expected)
+def test_a_backup_averages_the_n_step_returns():
+    world, start = chain(100), torch.zeros(1, 1, 1)
+    planner = FittedValueIteration(world.states, world.actions, gamma=0.5, trace_decay=0.7)
+    planner.value.forward = lambda states: 10 * states
+    n_step = [2 + 10 / 2, 2 + 3 / 2 + 20 / 4, 2 + 3 / 2 + 50 / 4 + 30 / 8]
+    found = planner._returns(world, start, start, torch.zeros(()), torch.zeros(3, 1, 1, 1))
+    assert found.item() == pytest.approx(np.dot([0.3, 0.3 * 0.7, 0.7**2], n_step))
 
 
 def test_the_squashed_gaussians_density_is_that_of_its_draws():

@@ -3,13 +3,14 @@
 import subprocess
 import sys
 
+import ablation
 import aggregation
-import comparison
 import continuous
 import numpy as np
 import pandas as pd
 import pytest
 import random_walk
+import suite
 import torch
 from scipy.optimize import linprog
 
@@ -79,11 +80,17 @@ def test_under_exponential_noise_vaml_trades_weights_for_value():
 
 
 @pytest.mark.slow
-def test_the_comparison_runs_each_method_once_and_draws_them(tmp_path):
-    options = "envs=[Pendulum-v1] steps=20 episodes=1 seeds=[1] distractors=[30] widths=[64]"
-    command = [sys.executable, comparison.__file__, *options.split(), f"out={tmp_path}"]
-    first, again = (subprocess.check_output(command, text=True) for _ in range(2))
-    assert (first.count("Saved in"), again.count("Saved in")) == (3, 0)
-    results = pd.read_csv(tmp_path / "results.csv")
-    assert sorted(results.method) == ["mle", "sac", "vaml"] and (results["return"] < 0).all()
-    assert (tmp_path / "comparison.png").exists()
+@pytest.mark.parametrize(
+    ("script", "options", "runs", "figure"),
+    [
+        (suite, "only=Offset tasks.OffsetPendulum.steps=[5,10]", 2, "suite_others"),
+        (ablation, "only=Tiny +tasks.Tiny={env:{id:Pendulum-v1},steps:5}", 6, "ablation"),
+    ],
+    ids=["suite", "ablation"],
+)
+def test_a_study_trains_each_run_once_and_draws_them(script, options, runs, figure, tmp_path):
+    command = [sys.executable, script.__file__, *options.split(), "episodes=1", "seeds=[1]"]
+    first, again = (subprocess.check_output([*command, f"out={tmp_path}"], text=True) for _ in "12")
+    assert (first.count("Saved in"), again.count("Saved in")) == (runs, 0)
+    assert (pd.read_csv(tmp_path / "results.csv")["return"] < 0).sum() == runs
+    assert (tmp_path / f"{figure}.png").exists()

@@ -15,16 +15,18 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
 
 
 def upper_spread(values: Tensor) -> Tensor:
-    """The upper quartile of `[N]`, and the root mean square distance of the values above it, `[2]`.
+    """The upper quartile of `[N]`, and the spread of the better half of the values, `[2]`.
 
-    Far lower values hardly count, so disasters do not hide the differences between good outcomes.
-    Where none lies above the quartile, those below it are measured.
+    That is the quartile's distance from the median, plus the root mean square distance of the
+    values above it, or below it if there are none. Far lower values hardly count, so disasters do
+    not hide the differences between good outcomes.
     """
-    quartile = values.kthvalue(1 + 3 * len(values) // 4).values
+    ordered = values.sort().values
+    median, quartile = ordered[len(values) // 2], ordered[3 * len(values) // 4]
     gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
     unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
-    return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
+    return torch.stack([quartile, (unit + quartile - median).maximum(0.003 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):
@@ -44,6 +46,10 @@ class Scale(nn.Module):
         self.register_buffer("goal", torch.zeros(2))
 
     @property
+    def centre(self) -> Tensor:
+        return self.current[0]
+
+    @property
     def unit(self) -> Tensor:
         return self.current[1]
 
@@ -58,7 +64,7 @@ class Scale(nn.Module):
 
     def forward(self, outputs: Tensor) -> Tensor:
         below = (outputs / _KNEE).clamp(-12, 0).sinh()
-        return torch.addcmul(self.current[0], outputs.relu().add(below, alpha=_KNEE), self.unit)
+        return torch.addcmul(self.centre, outputs.relu().add(below, alpha=_KNEE), self.unit)
 
     def slope(self, outputs: Tensor) -> Tensor:
         """dy/do, without gradient: the size of an error that counts as one at these outputs."""

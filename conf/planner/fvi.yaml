@@ -7,7 +7,7 @@ averaging: 0.05
 policy_averaging: 0.02
 rollout: 3  # Model steps in each backup.
 trace_decay: 0.9
-randomness: 0.4
-tremble: 0.3  # For discrete actions.
+randomness: null  # 0.5 for a Box, and 0.2 for discrete actions.
+tremble: 0.1  # For discrete actions.
 random_steps: null  # 12 A³ for A action coordinates, and at most 5,000.
 learning_rate: 0.001

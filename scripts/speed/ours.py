@@ -87,13 +87,14 @@ def train(
 
 def cem(size: str, bfloat16: bool = False) -> float:
     world = make_world(SIZES[size], bfloat16)
+    base = FittedValueIteration(world.states, world.actions)
     search = {
         "horizon": HORIZON,
         "population": PLANS,
         "iterations": ITERATIONS,
         "particles": PARTICLES,
     }
-    agent = vaml.Agent(world, CEM(world.states, world.actions, **search))
+    agent = vaml.Agent(world, CEM(base, from_policy=False, **search))
     return median_seconds(lambda: agent.act(np.zeros(world.states.size, np.float32)))
 
 

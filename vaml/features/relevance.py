@@ -18,7 +18,8 @@ def relevance(data: Transitions, states: Codec, actions: Codec) -> Tensor:
 
     The reward and each coordinate's change are regressed on states and actions. A coordinate is
     relevant if the actions help to predict its change, or if it helps to predict the reward or
-    such a change.
+    such a change. So is one that those coordinates and their squares predict, as a sine does a
+    cosine.
     """
     count = states.continuous
     steps = data.take(slice(None, None, 1 + data.rows // _ROWS)).to("cpu")
@@ -29,18 +30,19 @@ def relevance(data: Transitions, states: Codec, actions: Codec) -> Tensor:
     if not count or spare < inputs.shape[1]:  # Too few steps to tell.
         return data.states.new_ones(count)
 
-    inverse = torch.linalg.inv(inputs.T @ inputs + 1e-6 * steps.rows * torch.eye(inputs.shape[1]))
-    slopes = inverse @ inputs.T @ targets
-    residual = (targets - inputs @ slopes).square().sum(0) + 1e-4 * steps.rows
+    inverse, slopes, residual = _regress(inputs, targets)
     # By how much the residual would grow without the actions, and without each coordinate.
-    by_actions = (slopes[count:] * torch.linalg.solve(inverse[count:, count:], slopes[count:])).sum(
-        0
-    )
+    pushes = slopes[count:]
+    by_actions = (pushes * torch.linalg.solve(inverse[count:, count:], pushes)).sum(0)
     by_each = slopes[:count].square() / inverse.diagonal()[:count, None]
     moved = _beyond(by_actions / residual, 3 * (taken.shape[1] + 2) / spare)
     moved[-1] = 1  # The reward counts in any case.
-    matters = (_beyond(by_each / residual, 30 / spare) * moved).amax(-1)
-    return moved[:-1].maximum(matters).to(data.states)
+    direct = moved[:-1].maximum((_beyond(by_each / residual, 30 / spare) * moved).amax(-1))
+
+    core = inputs[:, :count][:, direct > 0.5]
+    *_, left = _regress(_standardised(torch.cat([core, core.square()], -1)), inputs[:, :count])
+    tied = _beyond(1 - left / steps.rows, 0.1 + 6 * core.shape[1] / steps.rows)
+    return direct.maximum(tied).to(data.states)
 
 
 def aim_lasso(module: nn.Module, data: Transitions, states: Codec, actions: Codec) -> None:
@@ -54,6 +56,14 @@ def aim_lasso(module: nn.Module, data: Transitions, states: Codec, actions: Code
     for network in module.modules():
         if isinstance(network, Network) and network.codecs[0].space == states.space:
             network.suspicion = suspicion if suspicion.any() else None
+
+
+def _regress(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The inverse Gram matrix, the slopes and the residual sums of squares."""
+    ridge = 1e-6 * len(inputs) * torch.eye(inputs.shape[1])
+    inverse = torch.linalg.inv(inputs.T @ inputs + ridge)
+    slopes = inverse @ (inputs.T @ targets)
+    return inverse, slopes, (targets - inputs @ slopes).square().sum(0) + 1e-4 * len(inputs)
 
 
 def _standardised(values: Tensor) -> Tensor:

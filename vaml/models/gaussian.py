@@ -36,7 +36,7 @@ class Gaussian(FactoredModel):
         states: Codec,
         actions: Codec,
         width: int = 128,
-        depth: int = 2,
+        depth: int = 3,
         members: int = 1,
         sparsity: float = 4.0,
         bfloat16: bool = False,

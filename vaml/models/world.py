@@ -54,7 +54,7 @@ class World(nn.Module):
         model: Model,
         reward: Reward | None = None,
         time_limit: int | None = None,
-        width: int = 64,
+        width: int = 128,
         sparsity: float = 4.0,
         encoder: Encoder | None = None,
     ) -> None:

@@ -1,6 +1,7 @@
 """Fitted value iteration, with every target and every policy gradient taken from the model."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,22 +14,29 @@ from vaml.networks import Averaged, Network
 from vaml.planners.base import Planner
 from vaml.planners.exploration import default_random_steps, familiarity, is_uninformative
 from vaml.planners.policies import Categorical, SquashedGaussian
-from vaml.planners.values import Value, lambda_return, value_bounds
+from vaml.planners.values import Value, value_bounds
 from vaml.registry import register
 from vaml.scales import upper_spread
 from vaml.spaces import Codec
 
 _TEMPERATURE_RATE = 0.003
+_PATIENCE = 10_000  # Steps. π's randomness falls as 1 / √(1 + steps / this).
+
+
+class Backup(NamedTuple):
+    targets: Tensor  # For V, `[members, B]`
+    entropy: Tensor  # Of π
+    loss: Tensor  # Of π
 
 
 @register("planner", "fvi")
 class FittedValueIteration(Planner):
     """V(x) ← the λ-return of `rollout` model steps from each real state x, by a policy π.
 
-    The return has an entropy bonus, whose temperature keeps π about as random as `randomness`
-    says, and ends in a running average of V, at rate `averaging`. For a Box, π climbs the return's
-    gradient through the model. For discrete actions, it moves towards the softmax of each first
-    action's return. The agent acts on a running average of π, at rate `policy_averaging`.
+    The return ends in a running average of V, at rate `averaging`. It has an entropy bonus, whose
+    temperature keeps π as random as `randomness` says at first, and less so as data grows. For a
+    Box, π climbs the return's gradient through the model. For discrete actions, it moves towards
+    the softmax of each first action's return. The agent acts on a running average of π.
 
     V allows for a share `tremble` of random discrete first actions. Without that, all safe states
     of a balancing task tie, and errors decide where the agent drifts.
@@ -39,6 +47,7 @@ class FittedValueIteration(Planner):
 
     compilable = improves_online = True
     log_temperature: Tensor
+    entropy: Tensor  # π's target.
     bounds: Tensor  # Of any value.
     least_unit: Tensor  # Of the value's scale.
     curiosity: Tensor  # The weight of novelty in the reward.
@@ -56,14 +65,16 @@ class FittedValueIteration(Planner):
         policy_averaging: float = 0.02,
         rollout: int = 3,
         trace_decay: float = 0.9,
-        randomness: float = 0.4,
-        tremble: float = 0.3,
+        randomness: float | None = None,
+        tremble: float = 0.1,
         random_steps: int | None = None,
         learning_rate: float = 1e-3,
     ) -> None:
         super().__init__(states, actions, gamma, epsilon)
         check_positive(rollout=rollout, averaging=averaging, policy_averaging=policy_averaging)
         check_positive(learning_rate=learning_rate)
+        if randomness is None:
+            randomness = 0.2 if actions.finite else 0.5
         if not (0 < randomness < 1 and 0 <= trace_decay <= 1):
             raise VamlError(
                 f"randomness must be in (0, 1) and trace_decay in [0, 1], not {randomness} and "
@@ -72,13 +83,13 @@ class FittedValueIteration(Planner):
         self.rollout, self.trace_decay, self.learning_rate = rollout, trace_decay, learning_rate
         self.random_steps = default_random_steps(actions) if random_steps is None else random_steps
         self.law = Categorical(actions) if actions.finite else SquashedGaussian(actions)
-        self.tremble = tremble
-        self.entropy = self.law.target_entropy(randomness)
+        self.tremble, self.randomness = tremble, randomness
         self.value: Value = Value(states, width, sparsity, averaging)
         self.features = self.value.features
         network = Network([states], self.law.size, width, sparsity=sparsity, layer_norm=True)
         self.policy = Averaged(network, policy_averaging)
         self.register_buffer("log_temperature", torch.tensor(math.log(0.01)))
+        self.register_buffer("entropy", torch.tensor(0.0))
         self.register_buffer("bounds", torch.zeros(2))
         self.register_buffer("least_unit", torch.tensor(1.0))
         self.register_buffer("curiosity", torch.tensor(0.0))
@@ -88,6 +99,8 @@ class FittedValueIteration(Planner):
     def prepare(self, world: World, data: Transitions) -> None:
         self.value.network.calibrate(data.states)
         self.policy.calibrate(data.states)
+        randomness = self.randomness / math.sqrt(1 + data.rows / _PATIENCE)
+        self.entropy.fill_(self.law.target_entropy(randomness))
         typical, unit = upper_spread(data.rewards)
         uninformative = self.collecting and is_uninformative(data, self.actions)
         all_tie = uninformative and not unit
@@ -108,20 +121,19 @@ class FittedValueIteration(Planner):
         outputs = self.value.network.online(states)[..., 0]
         slope = self.value.scale.slope(outputs)
         temperature = self.log_temperature.exp() * slope
-        if isinstance(self.law, Categorical):
-            targets, entropy, loss = self._compare(world, states.detach(), self.law, temperature)
+        if self.actions.finite:
+            targets, entropy, loss = self._compare(world, states.detach(), temperature)
         else:
-            actions, log_probs = self._sample(self.policy.online(states.detach()))
-            returns = self._returns(world, states.detach(), actions, temperature)
-            returns = returns - temperature * (log_probs + self.entropy)
-            targets, entropy = returns.detach(), -log_probs.detach().mean()
-            gain = returns - self.value.scale(outputs.detach())
-            loss = -(gain / slope).mean()
+            targets, entropy, loss = self._climb(world, states.detach(), temperature, slope)
+        return loss + self._value_loss(outputs, targets, entropy)
+
+    def _value_loss(self, outputs: Tensor, targets: Tensor, entropy: Tensor) -> Tensor:
+        """The regression's loss. Also notes where the scale and the temperature should go."""
         goal = upper_spread(targets.flatten())
         warming = (10 * (self.entropy - entropy)).clamp(-1, 1)
         self._latest = torch.stack([goal[0], goal[1].maximum(self.least_unit)]), warming
         targets = targets.clamp(self.bounds[0], self.bounds[1])
-        return loss + self.value.scale.loss(outputs, targets).mean()
+        return self.value.scale.loss(outputs, targets).mean()
 
     def after_update(self, learning_rate: float) -> None:
         assert self._latest is not None
@@ -145,55 +157,65 @@ class FittedValueIteration(Planner):
         drawn, log_probs = self.law.sample(outputs)
         return drawn if self.actions.finite else self.from_unit(drawn), log_probs
 
-    def _compare(
-        self, world: World, states: Tensor, law: Categorical, temperature: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Value targets, π's entropy, and its cross-entropy to the soft-greedy policy."""
-        actions, log_probs, log_weights = law.propose(self.policy.online(states))
+    def _climb(self, world: World, states: Tensor, temperature: Tensor, slope: Tensor) -> Backup:
+        """For a Box: π's loss is minus the return of a reparameterised action."""
+        actions, log_probs = self._sample(self.policy.online(states))
+        returns = self._returns(world, states, actions, temperature, self._noise(states))
+        returns = returns - temperature * (log_probs + self.entropy)
+        loss = ((self.value.scale.centre - returns) / slope).mean()
+        return Backup(returns.detach(), -log_probs.detach().mean(), loss)
+
+    def _compare(self, world: World, states: Tensor, temperature: Tensor) -> Backup:
+        """For discrete actions: π's loss is its cross-entropy to the soft-greedy policy."""
+        assert isinstance(self.law, Categorical)
+        actions, log_probs, log_weights = self.law.propose(self.policy.online(states))
         with torch.no_grad():
-            returns = self._returns(world, states, actions, temperature)
-            soft = returns - temperature * (log_probs + self.entropy)
-            weights = log_weights.exp()
+
+            def for_each(rows: Tensor) -> Tensor:
+                return torch.cat([rows] * len(actions), -2)
+
+            taken, noise = torch.cat(actions.unbind(), -2), for_each(self._noise(states))
+            local = temperature.repeat(1, len(actions))
+            returns = self._returns(world, for_each(states), taken, local, noise)
+            returns = torch.stack(returns.chunk(len(actions), -1))
+            soft, weights = returns - temperature * (log_probs + self.entropy), log_weights.exp()
             greedy = (log_weights + (soft - soft.amax(0)) / temperature).softmax(0)
-            targets, entropy = (weights * soft).sum(0), -(weights * log_probs).sum(0).mean()
-            targets = targets.lerp(returns.mean(0), self.tremble)
-        return targets, entropy, -((greedy - weights) * log_probs).sum(0).mean()
+            targets = (weights * soft).sum(0).lerp(returns.mean(0), self.tremble)
+            entropy = -(weights * log_probs).sum(0).mean()
+        return Backup(targets, entropy, -((greedy - weights) * log_probs).sum(0).mean())
+
+    def _noise(self, states: Tensor) -> Tensor:
+        return torch.randn(self.rollout, *states.shape, device=states.device)
 
     def _returns(
-        self, world: World, states: Tensor, actions: Tensor, temperature: Tensor
+        self, world: World, states: Tensor, actions: Tensor, temperature: Tensor, noise: Tensor
     ) -> Tensor:
-        """The λ-returns `[..., members, B]` of first actions `[..., members, B, A]`.
+        """G = r + γc ((1 - λ) V(x') + λ G'), `[members, B]`, one step for each row of `noise`.
 
-        States are `[members, B, D]`, and all the actions at one state meet the same noise.
+        The gradient is that of the first step and V. Through further steps, contacts and other
+        sharp events would make it erratic.
         """
-        noise = torch.randn(self.rollout, *states.shape, device=states.device)
-        shape = actions.shape[:-1]
-        path, taken = [_by_member(states.expand(*shape, -1))], [_by_member(actions)]
-        temperature = _by_member(temperature.expand(shape)[..., None])[..., 0]
-        bonuses, scores = [torch.zeros_like(temperature)], []
-        for step, luck in enumerate(noise):
-            if step:
-                actions, log_probs = self._sample(self.policy.online(path[-1]))
-                taken.append(actions)
-                bonuses.append(-temperature * (log_probs + self.entropy))
-            law = world.model(path[-1], taken[-1])
-            path.append(draw(law, _by_member(luck.expand(*shape, -1))))
-            if self.states.categories:
-                scores.append(discrete_log_prob(law, path[-1]))
-        visited = torch.stack(path)
-        outcome = world.outcome(visited[:-1], torch.stack(taken), visited[1:])
-        rewards = outcome.mean_reward + torch.stack(bonuses)
-        rewards = rewards - self.curiosity * familiarity(visited[1:], self.policy.average)
-        values = self.value(visited[1:])[..., 0]
-        returns = lambda_return(
-            rewards, self.gamma * outcome.continuation, values, self.trace_decay
+        law = world.model(states, actions)
+        next_states = draw(law, noise[0])
+        outcome, following = world.outcome(states, actions, next_states), self._value(next_states)
+        if len(noise) > 1:
+            with torch.no_grad():
+                then, log_probs = self._sample(self.policy.online(next_states))
+                later = self._returns(world, next_states, then, temperature, noise[1:])
+                surplus = later - temperature * (log_probs + self.entropy) - following
+            following = following + self.trace_decay * surplus
+        if self.states.categories and torch.is_grad_enabled():  # A score-function gradient.
+            score = discrete_log_prob(law, next_states)
+            following = (
+                following + (score - score.detach()) * (following - self._value(states)).detach()
+            )
+        rewards = outcome.mean_reward - self.curiosity * familiarity(
+            next_states, self.policy.average
         )
-        total = returns[0]
-        if scores and total.requires_grad:  # The score-function gradient of discrete draws.
-            log_probs = torch.stack(scores)
-            advantages = (returns - self.value(visited[:-1])[..., 0]).detach()
-            total = total + ((log_probs - log_probs.detach()) * advantages).sum(0)
-        return total.unflatten(1, (-1, shape[-1])).transpose(0, 1).reshape(shape)
+        return torch.addcmul(rewards, outcome.continuation, following, value=self.gamma)
+
+    def _value(self, states: Tensor) -> Tensor:
+        return self.value(states)[..., 0]
 
 
 def _dealt(states: Tensor, members: int) -> Tensor:
@@ -201,8 +223,3 @@ def _dealt(states: Tensor, members: int) -> Tensor:
     if len(states) % members:
         states = states[torch.arange(len(states) + -len(states) % members) % len(states)]
     return states.unflatten(0, (members, -1))
-
-
-def _by_member(rows: Tensor) -> Tensor:
-    """`[..., members, B, D]` as the `[members, N, D]` that a model takes."""
-    return rows if rows.ndim == 3 else rows.transpose(0, 1).flatten(1, 2)

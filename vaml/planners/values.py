@@ -52,12 +52,3 @@ class LinearValue(nn.Module):
 def value_bounds(rewards: Tensor, gamma: float) -> Tensor:
     """The least and the most, `[2]`, that any policy can earn from rewards in this range."""
     return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) / (1 - gamma)
-
-
-def lambda_return(rewards: Tensor, discounts: Tensor, values: Tensor, decay: float) -> Tensor:
-    """G_t = r_t + γ_t ((1 - λ) V_{t+1} + λ G_{t+1}), ending in V_H. All are `[H, ...]`."""
-    steps = list(zip(rewards.unbind(), discounts.unbind(), values.unbind(), strict=True))
-    returns = [steps[-1][2]]
-    for reward, discount, value in reversed(steps):
-        returns.append(torch.addcmul(reward, discount, torch.lerp(value, returns[-1], decay)))
-    return torch.stack(returns[:0:-1])

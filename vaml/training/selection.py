@@ -11,18 +11,18 @@ _EPISODES, _STEPS = 3, 2000  # The least that a stretch of episodes holds.
 
 
 class BestAgent:
-    """Keeps the weights that did best over a stretch of training episodes.
+    """Chooses the weights to save by the training episodes that they played.
 
-    They stand in for the latest weights only while the latest stretch is clearly worse: by more
-    than three standard errors of the best stretch's mean, and by a fiftieth of all that was
-    gained. So luck alone does not bring back an old agent.
+    Those are the weights that ended the last episode, unless the last stretch of episodes is
+    clearly worse than the best one: by two standard errors of that one's mean, and by a fiftieth
+    of all that was gained. Then they are the weights that ended the best stretch.
     """
 
     def __init__(self) -> None:
         self.stretch: list[tuple[float, int]] = []  # Returns and lengths.
         self.worst, self.best, self.bar = np.inf, -np.inf, -np.inf
-        self.weights: dict[str, Tensor] = {}
-        self.slumped = False
+        self.best_weights: dict[str, Tensor] | None = None
+        self.stand_in: dict[str, Tensor] | None = None  # None until there is a whole stretch.
 
     def record(self, agent: nn.Module, total: float, length: int) -> None:
         """Count an episode that the agent has just played to its end."""
@@ -35,14 +35,10 @@ class BestAgent:
         returns = np.array([total for total, _ in self.stretch])
         mean, error = float(returns.mean()), float(returns.std(ddof=1) / len(returns) ** 0.5)
         self.worst = min(self.worst, mean)
-        if mean > self.best:
-            self.best, self.weights = mean, copy_of_state(agent)
-            self.bar = mean - max(3 * error, 0.02 * (mean - self.worst))
-        self.slumped = mean < self.bar
-
-    @property
-    def stand_in(self) -> dict[str, Tensor] | None:
-        return self.weights if self.slumped else None
+        if mean - error > self.best:  # A steady stretch counts for more than one lucky episode.
+            self.best, self.best_weights = mean - error, copy_of_state(agent)
+            self.bar = mean - max(2 * error, 0.02 * (mean - self.worst))
+        self.stand_in = self.best_weights if mean < self.bar else copy_of_state(agent)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
