@@ -15,18 +15,16 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
 
 
 def upper_spread(values: Tensor) -> Tensor:
-    """The upper quartile of `[N]`, and the spread of the better half of the values, `[2]`.
+    """The upper quartile of `[N]`, and twice the root mean square distance of those above, `[2]`.
 
-    That is the quartile's distance from the median, plus the root mean square distance of the
-    values above it, or below it if there are none. Far lower values hardly count, so disasters do
-    not hide the differences between good outcomes.
+    Far lower values hardly count, so disasters do not hide the differences between good outcomes.
+    Where none lies above the quartile, those below it are measured.
     """
-    ordered = values.sort().values
-    median, quartile = ordered[len(values) // 2], ordered[3 * len(values) // 4]
+    quartile = values.sort().values[3 * len(values) // 4]
     gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
-    unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
-    return torch.stack([quartile, (unit + quartile - median).maximum(0.003 * gaps.abs().mean())])
+    unit = 2 * ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
+    return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):
