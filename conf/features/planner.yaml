@@ -1,2 +1,2 @@
-# The planner's own features, beside its value.
+# The planner's own features.
 name: planner
