@@ -21,7 +21,7 @@ thousands: null
 sheet: null  # Of an Excel workbook.
 seed: 0
 out: ${oc.env:VAML_OUT,runs/latest}  # The command sets this to a new folder under runs/.
-resume: false
+resume: false  # A requeued Slurm job resumes by itself.
 threads: 1
 
 reward: null  # module:function, for a known r(states, actions, next_states).

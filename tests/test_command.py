@@ -258,8 +258,10 @@ def test_text_labels_are_recorded_and_never_matched_to_an_environment(vaml_comma
         f"episode,state,action,reward,next_state,terminated,truncated\n{rows}"
     )
     vaml_command("train data=logs.csv loop.rounds=1 out=run", QUICK)
-    labels = yaml.safe_load(Path("run/config.yaml").read_text())["labels"]
-    assert labels == {"states": ["high", "low"], "actions": ["go", "stop"]}
+    world = vaml.load_world("run")
+    assert world.observations.space.values == ("high", "low")
+    assert world.actions.space.values == ("go", "stop")
+    assert "log_likelihood" in vaml_command("evaluate run=run data=logs.csv")
     with pytest.raises(SystemExit, match="in text"):
         vaml_command("train data=logs.csv env.id=FrozenLake-v1")
 

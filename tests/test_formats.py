@@ -66,3 +66,16 @@ def test_every_planner_resumes(name, vaml_command):
     found = json.loads(Path(name, "metrics.json").read_text())
     assert found["rounds"] == 3 if name == "offline" else found["env_steps"] == 50
     assert vaml.load_agent(name).planner.trained
+
+
+def test_a_run_keeps_its_spaces_and_its_labels(vaml_command):
+    """The actions 0 and 4 were Discrete(5), and the labels were only in config.yaml."""
+    shutil.copytree(FIXTURES / "runs", ".", dirs_exist_ok=True)
+    weights = Path("labels/weights.safetensors").read_bytes()
+    assert "log_likelihood" in vaml_command("evaluate run=labels data=labels.csv")
+    vaml_command("train out=labels resume=true")
+    assert Path("labels/weights.safetensors").read_bytes() == weights
+    vaml_command("train out=labels resume=true loop.rounds=3")
+    world = vaml.load_world("labels")
+    assert (world.observations.space.values, world.actions.space.n) == (("high", "low"), 5)
+    assert "log_likelihood" in vaml_command("evaluate run=labels data=labels.csv")

@@ -1,6 +1,7 @@
 import lightning
 import pytest
 import torch
+from lightning.pytorch.callbacks import WeightAveraging
 from torch.utils.data import DataLoader, Subset
 from toys import box, transitions
 
@@ -14,6 +15,7 @@ QUIET = {
     "logger": False,
     "enable_checkpointing": False,
     "enable_progress_bar": False,
+    "enable_model_summary": False,
     "accelerator": "cpu",
 }
 
@@ -72,3 +74,27 @@ def test_a_critic_without_gradients_is_refused():
     term = Term(value_aware, lambda x: x.detach())
     with pytest.raises(vaml.VamlError, match="No gradient"):
         term(Gaussian(box(1), box(1)), walks(), term.features)
+
+
+@pytest.mark.parametrize(
+    ("options", "loaders"),
+    [
+        ({}, lambda loader: loader),
+        ({}, lambda loader: [loader, loader]),
+        ({"precision": "bf16-mixed", "gradient_clip_val": 1.0}, lambda loader: loader),
+        ({"callbacks": [WeightAveraging()]}, lambda loader: loader),
+    ],
+    ids=["plain", "two loaders", "clipped bf16", "averaged"],
+)
+def test_lightnings_features_leave_a_whole_world_in_each_checkpoint(options, loaders, tmp_path):
+    def learner():
+        return WorldLearner(vaml.World(Gaussian(box(1), box(1), width=16)), Term(likelihood))
+
+    training, held_out = walks().split(0.2)
+    saving = {"enable_checkpointing": True, "default_root_dir": tmp_path, "max_epochs": 6}
+    trainer, trained, loaded = lightning.Trainer(**QUIET | saving | options), learner(), learner()
+    trainer.fit(trained, training.loader(32), loaders(held_out.loader(64, shuffle=False)))
+    loaded.load_state_dict(torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"])
+    for world in (trained.world, loaded.world):
+        assert world.calibrated and world.horizon >= 1
+        assert world.sample([[1000.0]], [[1.0]], seed=0).item() == pytest.approx(1001, abs=0.7)

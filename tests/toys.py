@@ -15,6 +15,7 @@ QUICK = (
     "loop.updates=10 loop.round_steps=20 evaluation.episodes=2 evaluation.curve_episodes=1 "
     "trainer.progress=false"
 )
+TINY = f"{QUICK} loop.updates=2 loop.batch_size=8 evaluation.curve_episodes=0"
 
 
 def box(size, limit=np.inf):
@@ -152,6 +153,78 @@ class Reach(gymnasium.Env):
         return self.state, reward, False, False, {}
 
 
+class InPlace(gymnasium.Env):
+    """Moves a point by a tenth of the action, which it scales in place."""
+
+    observation_space, action_space = spaces.Box(-50, 50, (1,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.x = np.zeros(1, "f")
+        return self.x, {}
+
+    def step(self, action):
+        action *= 0.1
+        self.x += action
+        return self.x, -abs(float(self.x[0])), False, False, {}
+
+
+class Rig(gymnasium.Env):
+    """One simulator stands behind every instance. It calls `hook` before each step."""
+
+    observation_space, action_space = spaces.Box(0, 1e4, (1,)), spaces.Discrete(2)
+    clock, hook = 0, staticmethod(lambda: None)
+
+    def reset(self, *, seed=None, options=None):
+        Rig.clock = 0
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        Rig.hook()
+        Rig.clock += 1
+        return np.float32([Rig.clock]), Rig.clock, False, False, {}
+
+
+class Overshoot(Rig):
+    """It declares bounds of -1 and 1, and counts from 0 to 10."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+
+class Deliveries(gymnasium.Env):
+    """The observation 2 ends an episode. With two states, it lies outside the declared space."""
+
+    def __init__(self, states=2, actions=2):
+        self.observation_space, self.action_space = map(spaces.Discrete, (states, actions))
+
+    def reset(self, *, seed=None, options=None):
+        self.done = 0
+        return 0, {}
+
+    def step(self, action):
+        self.done += int(action)
+        return self.done, float(action), self.done == 2, False, {}
+
+
+class Counter(gymnasium.Env):
+    """Counts its actions, in a space of whole numbers without a bound."""
+
+    def __init__(self, low=0):
+        self.observation_space = spaces.Box(float(low), np.inf, (3,), np.int64)
+        self.action_space = spaces.Discrete(3, dtype=np.int32)
+
+    def reset(self, *, seed=None, options=None):
+        self.counts = np.zeros(3, np.int64)
+        return self.counts, {}
+
+    def step(self, action):
+        self.counts[action] += 1
+        return self.counts, float(action), False, False, {}
+
+
+def first_action(states, actions, next_states):
+    return actions[:, 0]
+
+
 def reach_reward(states, actions, next_states):
     return -(states.square().sum(-1) + actions.square().sum(-1))
 
@@ -161,4 +234,5 @@ def reach_critic(states):
 
 
 gymnasium.register("Random-v0", Random, max_episode_steps=7)
-gymnasium.register("Reach-v0", Reach, max_episode_steps=10)
+for task in (Reach, InPlace, Rig, Overshoot, Deliveries, Counter):
+    gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=10)

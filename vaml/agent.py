@@ -49,7 +49,7 @@ class Agent(nn.Module):
 
 def load_agent(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> Agent:
     """Open a saved agent. Pass `reward=` again if it was trained with your own."""
-    world = load_world(directory, **given)
+    world = load_world(directory, device, **given)
     try:
         planner = storage.load(directory, "planner", **given)
     except Unregistered:

@@ -26,7 +26,9 @@ class Diagnosis(NamedTuple):
 
 
 @torch.no_grad()
-def diagnose(world: World, data: Transitions, value: Features | None = None) -> Diagnosis:
+def diagnose(
+    world: World, data: Transitions, value: Features | None = None, has_rewards: bool = True
+) -> Diagnosis:
     """One-step and many-step accuracy. The scalars are:
 
     - `reward_error`: the root mean squared error of the mean reward;
@@ -34,16 +36,17 @@ def diagnose(world: World, data: Transitions, value: Features | None = None) -> 
     - `value_error`: the root mean squared error of E[V(x')], the environment's noise included;
     - `coverage`, `value_coverage`: how often x' and V(x') fall in the model's central 80%.
 
-    With a latent encoder x' is the latent state, while `fit` goes through the decoder.
+    With a latent encoder x' is the latent state, while `fit` goes through the decoder. Rewards
+    are compared only if both the world and the data have them.
     """
     generator = torch.Generator(world.device).manual_seed(0)
-    data = data.to(world.device)
-    errors = list(rollout_errors(world, data))
+    data, has_rewards = world.checked(data).to(world.device), has_rewards and world.has_rewards
+    errors = list(rollout_errors(world, data)) if has_rewards else []
     rows = _spaced(torch.arange(data.rows), _ROWS)
     observed = data.take(rows)
     batch = world.encoder.transitions(observed)
     outcome = world.outcome(batch.states, batch.actions, batch.next_states)
-    scalars = {"reward_error": _rms(outcome.mean_reward - batch.rewards)}
+    scalars = {"reward_error": _rms(outcome.mean_reward - batch.rewards)} if has_rewards else {}
     observed, batch = observed.take(~batch.terminated), batch.take(~batch.terminated)
     if not batch.rows:
         return Diagnosis({name: float(x) for name, x in scalars.items()}, [], errors)
@@ -98,7 +101,9 @@ def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
 
 def measure_horizon(world: World, held_out: Transitions) -> int:
     """Set and return `world.horizon`: for how many steps rewards stay accurate, at least one."""
-    errors = rollout_errors(world, held_out.to(world.device))
+    if not world.has_rewards:
+        return 0
+    errors = rollout_errors(world, world.checked(held_out).to(world.device))
     accurate = len(list(takewhile(lambda error: error <= TOLERANCE, errors)))
     return int(world.horizon.fill_(max(accurate, 1)))
 

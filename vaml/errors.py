@@ -27,6 +27,11 @@ def check_positive(**options: float) -> None:
             raise VamlError(f"{name} must be a positive number, not {value!r}.")
 
 
+def check_limit(what: str, size: int, most: int, remedy: str) -> None:
+    if size > most:
+        raise VamlError(f"{what} is {size:,}, and the limit is {most:,}. {remedy}")
+
+
 def check_discount(gamma: float) -> None:
     if not 0 <= gamma < 1:
         raise VamlError(f"gamma must be in [0, 1), not {gamma}.")

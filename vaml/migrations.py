@@ -71,6 +71,8 @@ def migrate_run(config: dict[str, Any]) -> None:
         return
     config["encoder"] = {"name": "none"}
     config["env"].setdefault("repeat", 1)
+    if not config["env"]["distractors"]:
+        config["env"]["noise"] = 0.0  # Which had no effect, and is now refused.
     planner = config["planner"]
     if planner["name"] in ("auto", "fvi", "cem", "mppi"):
         planner.pop("jitter", None)

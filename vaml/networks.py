@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vaml.affine import affine
-from vaml.errors import check_positive
+from vaml.errors import check_limit, check_positive
 from vaml.scales import spread
 from vaml.spaces import Codec
+
+_MOST_WEIGHTS = 200_000_000
 
 
 def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:
@@ -56,6 +58,9 @@ class Network(nn.Module):
         self.suspicion: Tensor | None = None
         continuous = sum(codec.continuous for codec in codecs)
         categories = [count for codec in codecs for count in codec.categories]
+        rows = continuous + sum(categories) + (depth - 1) * width + outputs
+        weights, remedy = rows * width * (members or 1), "Lower its width, depth or members."
+        check_limit("The number of a network's weights", weights, _MOST_WEIGHTS, remedy)
         self.register_buffer("centre", torch.zeros(continuous))
         self.register_buffer("scale", torch.ones(continuous))
         offsets = torch.tensor([0, *accumulate(categories)][:-1], dtype=torch.long)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +12,17 @@ from typing import IO, Any
 import numpy as np
 import safetensors.torch
 import torch
+from gymnasium import Space
 from torch import Tensor, nn
 
 from vaml import registry
 from vaml.errors import VamlError
+from vaml.folders import MODEL_FILES, check_replaceable
 from vaml.migrations import migrate
 from vaml.spaces import Codec, build_space, describe_space
 
 FORMAT = 2
-CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+CONFIG, WEIGHTS = MODEL_FILES
 _CHECKSUM = "checksum"
 
 
@@ -51,7 +54,24 @@ def write_json(path: str | Path, value: Any) -> None:
 
 
 def save(directory: str | Path, **modules: nn.Module) -> None:
-    """Store registered modules: their constructors' arguments and their state."""
+    """Store registered modules. They replace only a model of the same parts."""
+    kind = f"part of a model saved with just these parts: {', '.join(modules)}"
+
+    def same_modules(path: Path) -> bool:
+        return json.loads(path.read_bytes())["modules"].keys() == modules.keys()
+
+    def same_weights(path: Path) -> bool:
+        with safetensors.safe_open(path, "pt") as file:
+            owners = {re.split("[./]", key)[0] for key in file.keys()}  # noqa: SIM118
+        return {_CHECKSUM} <= owners <= {_CHECKSUM, *modules}
+
+    check_replaceable(Path(directory, CONFIG), kind, same_modules)
+    check_replaceable(Path(directory, WEIGHTS), kind, same_weights)
+    write(directory, **modules)
+
+
+def write(directory: str | Path, **modules: nn.Module) -> None:
+    """Store each module's constructor arguments and state, whatever the folder held."""
     tensors: dict[str, Tensor] = {}
     described = {name: _describe(module, name, tensors) for name, module in modules.items()}
     for name, module in modules.items():
@@ -65,6 +85,51 @@ def save(directory: str | Path, **modules: nn.Module) -> None:
 
 def load(directory: str | Path, name: str, **given: Any) -> Any:
     """Rebuild one stored module on the CPU. `given` supplies the functions that it was given."""
+    with _opened(directory) as config:
+        if name not in config["modules"]:
+            raise VamlError(f"{directory} holds no {name}, only: {', '.join(config['modules'])}.")
+        tensors, prefix = _tensors(directory), f"{name}."
+        state = {
+            key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)
+        }
+        migrate(config["format"], config["modules"][name], state)
+        with torch.random.fork_rng(devices=[]):  # Constructors draw initial weights.
+            module = _build(config["modules"][name], tensors, given)
+        module.load_state_dict(state)
+    return module
+
+
+def module_names(directory: str | Path) -> list[str]:
+    with _opened(directory) as config:
+        return list(config["modules"])
+
+
+def saved_spaces(directory: str | Path) -> tuple[Space, Space]:
+    """The observation and action spaces of a saved world, without its weights or its code."""
+    with _opened(directory) as config:
+        world = config["modules"]["world"]["arguments"]
+        found = [
+            build_space(value["space"])
+            for part in filter(None, [world.get("encoder"), world["model"]])
+            for value in part["arguments"].values()
+            if isinstance(value, dict) and "space" in value
+        ]
+        return found[0], found[-1]
+
+
+def is_whole(directory: str | Path) -> bool:
+    """Whether a folder holds an undamaged model."""
+    try:
+        with _opened(directory):
+            _tensors(directory)
+    except VamlError:
+        return False
+    return True
+
+
+@contextmanager
+def _opened(directory: str | Path) -> Iterator[dict[str, Any]]:
+    """A saved model's config. Whatever goes wrong in using it counts as damage."""
     if not Path(directory, CONFIG).is_file():
         raise VamlError(f"{directory} holds no saved model: there is no {CONFIG}.")
     try:
@@ -74,19 +139,7 @@ def load(directory: str | Path, name: str, **given: Any) -> Any:
                 f"{directory} was saved in format {config['format']}, and this vaml reads up to "
                 f"{FORMAT}. Upgrade vaml."
             )
-        if name not in config["modules"]:
-            raise VamlError(f"{directory} holds no {name}, only: {', '.join(config['modules'])}.")
-        tensors = safetensors.torch.load(Path(directory, WEIGHTS).read_bytes())
-        if tensors.pop(_CHECKSUM) != _checksum(tensors):
-            raise ValueError("the weights fail their checksum")
-        prefix = f"{name}."
-        state = {
-            key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)
-        }
-        migrate(config["format"], config["modules"][name], state)
-        with torch.random.fork_rng(devices=[]):  # Constructors draw initial weights.
-            module = _build(config["modules"][name], tensors, given)
-        module.load_state_dict(state)
+        yield config
     except VamlError:
         raise
     except (
@@ -98,9 +151,16 @@ def load(directory: str | Path, name: str, **given: Any) -> Any:
         safetensors.SafetensorError,
     ) as error:
         raise VamlError(
-            f"The model in {directory} is damaged ({error}). Restore it from a copy."
+            f"The model in {directory} is damaged ({error}). Restore {CONFIG} and {WEIGHTS} from a "
+            "copy or, if it is a run's, resume the run."
         ) from error
-    return module
+
+
+def _tensors(directory: str | Path) -> dict[str, Tensor]:
+    tensors = safetensors.torch.load(Path(directory, WEIGHTS).read_bytes())
+    if tensors.pop(_CHECKSUM) != _checksum(tensors):
+        raise ValueError("the weights fail their checksum")
+    return tensors
 
 
 def _describe(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:

@@ -1,41 +1,57 @@
 """From a training config to a `Loop`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from vaml import registry
 from vaml.agent import Agent
-from vaml.cli.options import Config, check_options
+from vaml.cli.options import Config, among, check_options, refuse_unused
 from vaml.cli.plugins import import_plugins, user_function
-from vaml.cli.runs import read_data
-from vaml.data import Transitions
+from vaml.cli.runs import READING, read_data, saved_codecs
+from vaml.cli.tasks import check_spaces
+from vaml.data import Episodes, Transitions
 from vaml.envs import make_env
 from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
-from vaml.losses import Term
+from vaml.losses import Term, likelihood
 from vaml.losses.anchored import LATENT_ANCHOR
-from vaml.models import World
+from vaml.models import FiniteExponential, Model, World
 from vaml.models.encoders import is_wide
-from vaml.models.exponential import fits_table
+from vaml.models.exponential import LinearParameters, fits_table
+from vaml.models.world import pay
 from vaml.planners import Planner
 from vaml.planners.mpc import PredictiveControl
-from vaml.spaces import Codec, action_codec
+from vaml.spaces import Codec, action_codec, observation_codec
 from vaml.training import Loop
 
 
-def build_loop(config: Config) -> Loop:
-    """Build everything, replacing each `auto` in `config` by what it stands for."""
+def build_loop(config: Config, given: Collection[str] = (), saved: Path | None = None) -> Loop:
+    """Build everything, replacing each `auto` in `config` by what it stands for.
+
+    The options that the user has `given` must all apply. A `saved` run keeps its spaces.
+    """
     import_plugins(config)
     check_options(Loop, "", {"seed": config["seed"], "steps": config["steps"]})
+    _refuse_without_source(config, given)
     torch.manual_seed(config["seed"])
-    env_options = check_options(make_env, "env", config["env"]) if config["env"]["id"] else None
-    make = partial(make_env, **env_options) if env_options else None
-    observations, actions, time_limit, data = _task(config, make)
+    check_options(make_env, "env", config["env"] | {"id": config["env"]["id"] or ""})
+    make = partial(make_env, **config["env"]) if config["env"]["id"] else None
+    episodes = read_data(config) if config["data"] else None
+    observations, actions, time_limit = _task(config, make, episodes, saved)
+    data = episodes.transitions(observations, actions) if episodes else None
+    reward, critic = user_function(config, "reward"), user_function(config, "critic")
+    has_rewards = not episodes or episodes.has_rewards or reward is not None
+    if not has_rewards:
+        make = None
+        _learn_dynamics_alone(config, given)
+    elif episodes and data and not episodes.has_rewards:
+        data = data._replace(rewards=pay(reward, *data[:2], data.next_states).detach())
     _resolve_auto(config, observations, actions, data)
     encoder = _construct("encoder", config["encoder"], observations)
     states = encoder.states
@@ -44,40 +60,86 @@ def build_loop(config: Config) -> Loop:
     inputs = _features({"name": config["model"].get("inputs")}, states)
     linear = {"inputs": inputs} if inputs else {}
     model = _construct("model", config["model"] | linear, states, actions)
+    _refuse_unused_by(model, config["model"], given)
     heads = check_options(World, "heads", config["heads"])
-    world = World(model, user_function(config, "reward"), time_limit, encoder=encoder, **heads)
+    world = World(model, reward, time_limit, encoder=encoder, has_rewards=has_rewards, **heads)
     planner = _planner(config["planner"], states, actions, features)
 
-    critic = user_function(config, "critic")
     if critic is not None and encoder.latent:
         raise VamlError("A critic reads observations, so it needs encoder=none.")
     features = None if _takes_features(config["planner"]) else features
     if critic is not None and features is not None:
         raise VamlError("features= and critic= would both drive the loss. Give only one.")
     terms = {name: _term(name, term, features, critic) for name, term in config["loss"].items()}
+    if all(term.loss is likelihood for term in terms.values()):
+        refuse_unused(given, ["critic", *["features"] * (features is not None)], "to loss=mle")
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
     return Loop(agent, terms, make, config["steps"], data, config["seed"], **loop_options)
 
 
-def _task(config: Config, make: Any) -> tuple[Codec, Codec, int | None, Transitions | None]:
-    """Codecs and time limit, from the environment or else from the data, and that data."""
-    episodes = read_data(config, allow_labels=make is None) if config["data"] else None
-    if episodes and (episodes.labels or episodes.action_labels):  # For the user to look up.
-        config["labels"] = {
-            "states": list(episodes.labels or []),
-            "actions": list(episodes.action_labels or []),
-        }
+def _refuse_without_source(config: Config, given: Collection[str]) -> None:
+    if not config["data"]:
+        refuse_unused(given, READING, "without data=")
+    if not config["env"]["id"]:
+        refuse_unused({*given} - {"env.time_limit"}, ["env"], "without env.id=")
+    if config["steps"]:
+        refuse_unused(given, ["loop.rounds"], "to a run with steps")
+    elif idle := among(
+        given, ["loop.round_steps", "loop.ratio", *["evaluation"] * (not config["env"]["id"])]
+    ):
+        print(f"An offline run has no use for {', '.join(idle)}.")  # Presets share these.
+
+
+def _refuse_unused_by(model: Model, options: Config, given: Collection[str]) -> None:
+    """`model=exponential` has the options of several families, and picks one by the space."""
+    if isinstance(model, FiniteExponential):
+        usual = _parameters("model", "exponential")
+        changed = [name for name in ("basis", "bins") if options.get(name) != usual[name].default]
+        refuse_unused(given, [f"model.{name}" for name in changed], "to finite states")
+    if isinstance(getattr(model, "natural", None), LinearParameters):
+        names = [f"model.{name}" for name in ("width", "depth", "sparsity", "bfloat16")]
+        refuse_unused(
+            given, names, "to a table or a linear model, only to a network such as model=gaussian"
+        )
+
+
+def _task(
+    config: Config, make: Any, episodes: Episodes | None, saved: Path | None
+) -> tuple[Codec, Codec, int | None]:
+    """Codecs and time limit, from the environment or else from the data."""
+    spaces: Any
     if make:
         with make() as env:
             spaces, time_limit = (env.observation_space, env.action_space), time_limit_of(env)
+            if saved and config["steps"]:
+                check_spaces(env, *saved_codecs(saved), exactly=True)
     else:
         assert episodes is not None
-        spaces, time_limit = episodes.spaces(), config["env"]["time_limit"] or episodes.time_limit
+        spaces = [codec.space for codec in saved_codecs(saved)] if saved else episodes.spaces()
+        time_limit = config["env"]["time_limit"] or episodes.time_limit
         if spaces[1] is None:
             raise VamlError(f"{config['data']} has no actions. A model needs an 'action' column.")
-    states, actions = Codec(spaces[0]), action_codec(spaces[1])
-    return states, actions, time_limit, episodes.transitions(states, actions) if episodes else None
+    return observation_codec(spaces[0]), action_codec(spaces[1]), time_limit
+
+
+def _learn_dynamics_alone(config: Config, given: Collection[str]) -> None:
+    """Without rewards nothing has a value, so there is no planner, and likelihood is the loss."""
+    if config["steps"] or (among(given, ["planner"]) and config["planner"]["name"] != "random"):
+        raise VamlError(
+            "Data without rewards cannot train a planner. Give reward=module:function, or leave "
+            "steps and planner out."
+        )
+    config["planner"] = {"name": "random"}
+    if (
+        not among(given, ["loss"])
+        and config["features"]["name"] == "planner"
+        and not config["critic"]
+    ):
+        config["loss"].pop("vaml", None)
+        config["loss"] = config["loss"] or {"mle": {"name": "likelihood", "weight": 1.0}}
+    if config["encoder"]["name"] == "auto":  # A latent state keeps what rewards depend on.
+        config["encoder"]["name"] = "none"
 
 
 def _resolve_auto(

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from vaml.cli.arguments import for_hydra
 from vaml.errors import VamlError, install_hint
 
 COMMANDS = {
@@ -50,21 +51,20 @@ def main() -> None:
     if "LOCAL_RANK" not in os.environ or "VAML_OUT" not in os.environ:
         # The default of `out`. A launcher's workers and DDP's other ranks inherit it.
         os.environ["VAML_OUT"] = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    # Lightning would give each further rank a Hydra folder of its own.
-    options = [word for word in argv[2:] if not word.startswith("hydra.output_subdir=.pl_ddp")]
+    failures: list[Exception] = []
 
     @hydra.main(str(config_directory()), command, version_base="1.3")
     def job(config: Any) -> None:
         sys.argv = argv  # Lightning starts further ranks with these.
-        _run(command, config)
+        _run(command, config, failures)
 
-    sys.argv = [argv[0], *options]
     try:
+        sys.argv = [argv[0], *for_hydra(argv[2:])]
         job()
+        if failures:
+            raise failures[0]
     except KeyboardInterrupt:
         sys.exit(130)
-    except SystemExit as stop:  # Lightning turns Ctrl-C into status 1.
-        sys.exit(130 if isinstance(stop.__context__, KeyboardInterrupt) else stop.code)
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"vaml {command}: {_explain(error, command)}")
     except (VamlError, OSError) as error:  # Second, since a missing config is an OSError too.
@@ -79,23 +79,51 @@ def config_directory() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
-def _run(command: str, config: Any) -> None:
+def _run(command: str, config: Any, failures: list[Exception]) -> None:
+    """One job. In this process its error goes to `failures`, where Hydra adds no banner to it."""
     from hydra.core.hydra_config import HydraConfig
     from hydra.types import RunMode
     from omegaconf import OmegaConf
 
-    options: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    if "out" in options and HydraConfig.get().mode is RunMode.MULTIRUN:
-        options["out"] = os.path.relpath(HydraConfig.get().runtime.output_dir)
-    import_module(f"vaml.cli.{command}").run(options)
+    from vaml.cli.options import check_command
+
+    hydra = HydraConfig.get()
+    try:
+        _check_shadows(hydra.runtime)
+        options: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        if hydra.mode is RunMode.MULTIRUN:
+            options["out"] = os.path.relpath(hydra.runtime.output_dir)
+        check_command(command, options)
+        import_module(f"vaml.cli.{command}").run(options)
+    except Exception as error:
+        if hydra.mode is RunMode.MULTIRUN:
+            if hydra.runtime.choices["hydra/launcher"] != "basic":
+                raise
+            print(f"Job {hydra.job.num} failed: {' '.join(hydra.overrides.task)}")
+        failures.append(error)
+
+
+def _check_shadows(runtime: Any) -> None:
+    """Hydra would silently prefer a shipped config to the user's of the same name."""
+    for source in runtime.config_sources:
+        for group, choice in runtime.choices.items() if source.provider == "command-line" else ():
+            own, shipped = (
+                Path(d, group, f"{choice}.yaml") for d in (source.path, config_directory())
+            )
+            if own.exists() and shipped.exists() and own.read_bytes() != shipped.read_bytes():
+                raise VamlError(f"{own} has the name of one of vaml's own configs. Rename it.")
 
 
 def _explain(error: Exception, command: str) -> str:
+    from hydra.errors import OverrideParseException
+
     message = str(error).split("Config search path")[0].split("\n    full_key")[0].strip()
     if "hydra/launcher" in message:
         return f"{message}\nFor joblib and submitit: {install_hint('launchers')}"
     if message.startswith("Could not override"):
         return f"{message.splitlines()[0]} There is no such option; see `vaml {command} --help`."
+    if isinstance(error, OverrideParseException):
+        return f"cannot read {error.override}. Put text in quotes, as in \"name='some text'\"."
     if message.startswith("Missing mandatory value"):
         return f"give {message.split()[-1]}=…; see `vaml {command} --help`."
     return message

@@ -1,6 +1,7 @@
 """The user's own code, named on the command line."""
 
 import pkgutil
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -9,15 +10,23 @@ from typing import Any
 from vaml.cli.options import Config
 from vaml.errors import VamlError
 
+CODE_OPTIONS = ("plugins", "reward", "critic")
+
+
+def names_module(env_id: object) -> bool:
+    """Whether making this environment imports a module of the id's choosing, other than shimmy."""
+    return ":" in str(env_id) and not re.fullmatch(r"shimmy:dm_control/[\w.-]+", str(env_id))
+
 
 def import_plugins(config: Config) -> None:
-    """Make the user's modules importable from the working folder, and import `plugins`."""
-    if str(Path.cwd()) not in sys.path:
+    """Import `plugins`. If the options name any code, the working folder is searched for it too."""
+    named = any(map(config.get, (*CODE_OPTIONS, "policy"))) or names_module(config["env"]["id"])
+    if named and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     plugins = config.get("plugins") or []
-    for module in [plugins] if isinstance(plugins, str) else plugins:
+    for module in plugins if isinstance(plugins, list) else [plugins]:
         try:
-            import_module(module)
+            import_module(str(module))
         except ImportError as error:
             raise VamlError(f"Cannot import the plugin {module}: {error}.") from error
 
@@ -27,6 +36,9 @@ def user_function(config: Config, key: str) -> Any:
     if config.get(key) is None:
         return None
     try:
-        return pkgutil.resolve_name(config[key])
+        function = pkgutil.resolve_name(config[key])
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise VamlError(f"Cannot find {key}={config[key]} ({error}). Use module:name.") from error
+    if not callable(function):
+        raise VamlError(f"{key}={config[key]} is not a function. Use module:name.")
+    return function

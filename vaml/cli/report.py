@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from vaml import plots
-from vaml.cli.options import Config, flatten
-from vaml.cli.runs import CONFIG, read_config
+from vaml.cli.options import Config, check_options, flatten
+from vaml.cli.runs import CONFIG, check_results, read_config
 from vaml.data import write_csv
 from vaml.errors import VamlError
 
@@ -17,17 +17,20 @@ _SAME_EXPERIMENT = ("seed", "threads", "trainer.", "evaluation.")
 
 
 def run(config: Config) -> None:
-    folder = Path(str(config["runs"]))
-    runs = _finished_runs(folder)
-    groups = defaultdict(list)
-    for label, (_, metrics) in zip(_labels([options for options, _ in runs]), runs, strict=True):
-        groups[label].append(metrics)
+    check_options(_summary, "", {"target": config["target"]})
+    out = Path(config["out"])
+    check_results(out / "report.csv", b'"run","seeds","steps","return"', out / "report.png")
+    runs = _finished_runs(Path(config["runs"]))
+    by_seed: dict[str, dict[str, Config]] = defaultdict(dict)
+    for label, (options, metrics) in zip(_labels([run[0] for run in runs]), runs, strict=True):
+        if by_seed[label].setdefault(str(options.get("seed")), metrics) is not metrics:
+            print(f"Left out a second run of {label} with seed={options.get('seed')}.")
+    groups = {label: list(seeds.values()) for label, seeds in by_seed.items()}
     table = pd.DataFrame(
         [{"run": label, **_summary(seeds, config["target"])} for label, seeds in groups.items()]
     )
     print(table.to_string(index=False, float_format="{:.4g}".format, na_rep="-"))
 
-    out = Path(str(config["out"]))
     write_csv(table, out / "report.csv")
     print(f"Saved {out / 'report.csv'}")
     curves = {
@@ -44,11 +47,13 @@ def _finished_runs(folder: Path) -> list[tuple[Config, Config]]:
     """Options and metrics of every finished training run below a folder."""
     runs = []
     for path in sorted(folder.rglob("metrics.json")):
+        if not (path.parent / CONFIG).exists():
+            continue
         try:
             metrics = json.loads(path.read_bytes())
         except ValueError as error:
             raise VamlError(f"{path} is damaged ({error}). Restore or remove it.") from error
-        if "model_parameters" not in metrics or not (path.parent / CONFIG).exists():
+        if not isinstance(metrics, dict) or "model_parameters" not in metrics:
             continue
         if metrics["finished"]:
             runs.append((read_config(path.parent), metrics))

@@ -2,50 +2,49 @@
 
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
-
-from vaml.cli.options import Config, flatten
-from vaml.cli.runs import CONFIG, stored_env
+from vaml.cli.options import Config, among, default_options, flatten
+from vaml.cli.plugins import CODE_OPTIONS, names_module
+from vaml.cli.runs import READING, read_config
 from vaml.errors import VamlError
 
-# What `resume=true` takes from the command line. The rest must stay as the run began.
-_MAY_CHANGE = ("steps", "loop.rounds", "loop.compile", "data", "threads", "trainer.", "evaluation.")
-_NAMES_CODE = ("plugins", "reward", "critic")
+# What `resume=true` takes from the command line. The checkpoint knows if the data is the same.
+MAY_CHANGE = (
+    *("steps", "loop.rounds", "loop.compile", "threads", "trainer", "evaluation"),
+    *("plugins", "data", *READING),
+)
+_FIXED_GROUPS = ("env", "heads", "loop", "evaluation", "trainer")
 
 
-def resumed_config(stored: Config, current: Config, out: Path) -> Config:
+def resumed_config(out: Path, current: Config, given: set[str]) -> Config:
     """The stored config, with what the command line may change or must repeat."""
-    if not stored.keys() >= {"env", "model", "loss", "planner", "loop"}:
-        raise VamlError(f"{out / CONFIG} is not the config of a training run. Check out=.")
     from vaml.migrations import migrate_run  # Imports torch, which a new run leaves for later.
 
+    stored, defaults = read_config(out), default_options("train")
     migrate_run(stored)
-    stored = current | stored
-    stored["loop"] = current["loop"] | stored["loop"]
-    given = [word.lstrip("+~").split("=")[0] for word in HydraConfig.get().overrides.task]
-    before = flatten(stored)
-    for key, value in flatten(current).items():
-        if not any(f"{key}.".startswith(f"{name}.") for name in given):
-            continue
-        if key.startswith(_MAY_CHANGE):
-            group, _, name = key.rpartition(".")
-            (stored[group] if group else stored)[name] = value
-        elif before.get(key) != value and value not in ("auto", None) and key not in _NAMES_CODE:
+    config = {name: defaults[name] for name in current} | stored  # Options may have been added.
+    config |= {group: defaults[group] | config[group] for group in _FIXED_GROUPS}
+    config["trainer"] = {name: config["trainer"][name] for name in defaults["trainer"]}
+    before, now = (flatten(c) | {"loss": sorted(c["loss"])} for c in (config, current))
+    # A group's choice stands for its name, but the trainer's for all its options.
+    chosen = {f"{group}.name" for group in given} | set(among(now, given & {"trainer"}))
+    for name in sorted(now.keys() & {*given, *chosen, *["loss"] * bool(among(given, ["loss"]))}):
+        if among([name], MAY_CHANGE):
+            group, *options = name.split(".")
+            if group in _FIXED_GROUPS:
+                config[group][options[0]] = current[group][options[0]]
+            else:
+                config[group] = current[group]
+        elif before.get(name) != now[name] and now[name] not in ("auto", None):
             raise VamlError(
-                f"{out} began with {key}={before.get(key)}, so it cannot resume with {value}. "
-                "Leave the option out, or start a new run."
+                f"{out} began with {name}={before.get(name)}, so it cannot resume with "
+                f"{now[name]}. Leave the option out, or start a new run."
             )
-    if bool(stored["steps"]) != bool(before["steps"]):
+    if any(bool(config[name]) != bool(before[name]) for name in ("steps", "data")):
+        raise VamlError(f"{out} cannot gain or lose its data or its steps. Start a new run.")
+    code = [*CODE_OPTIONS, *["env.id"] * names_module(before["env.id"])]
+    if absent := [f"{name}={before[name]}" for name in code if before[name] and not now[name]]:
         raise VamlError(
-            f"{out} cannot switch between offline and online. Start a new run from its data."
+            f"{out} began with {' '.join(absent)}, and a stored run may not import code. "
+            "If you trust it, give that again."
         )
-    for key in _NAMES_CODE:
-        if bool(stored[key]) != bool(current[key]):
-            raise VamlError(
-                f"{out} began with {key}={stored[key]}, and a stored run may not import code. "
-                "If you trust it, give that option again."
-            )
-        stored[key] = current[key]
-    if stored["env"]["id"]:
-        stored["env"] = stored_env(out, current["env"]["id"])
-    return stored
+    return config

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from inspect import signature
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 from vaml.agent import load_agent
-from vaml.cli.options import Config, check_options
+from vaml.cli.options import Config, check_options, given_options, refuse_unused
 from vaml.cli.plugins import import_plugins, user_function
 from vaml.cli.return_plots import distributions_figure, partition_figure
-from vaml.cli.runs import READING, claimed, read_data, stored_env
+from vaml.cli.runs import READING, claimed, read_data
+from vaml.cli.tasks import env_of_run
 from vaml.data import Episodes, summarise, write_csv
 from vaml.data.summary import printable
 from vaml.envs import make_env, run_episodes
-from vaml.errors import VamlError, check_positive
+from vaml.errors import VamlError
+from vaml.folders import MODEL_FILES
 from vaml.maxent import ReturnModel, cell_table, factorise, fit_paper, fit_returns, state_table
 from vaml.maxent.evidence import MOST_UNKNOWN, RARE
 from vaml.maxent.fitting import check_gamma
@@ -25,21 +26,23 @@ from vaml.maxent.states import DiscreteStates
 from vaml.plots import save_figure
 
 DEFAULT_GAMMA = 0.99
+_RESULTS = (*MODEL_FILES, "cells.csv", "states.csv", "distributions.png", "partition.png")
 
 
 def run(config: Config) -> None:
+    given, out = given_options("returns", config), Path(config["out"])
     import_plugins(config)
-    check_positive(threads=config["threads"])
     torch.set_num_threads(config["threads"])
-    fit = _method(config)
+    torch.manual_seed(config["seed"])
+    fit = _method(config, given)
     quantiles, cvar = config["quantiles"], config["cvar"]
     quantiles = quantiles if isinstance(quantiles, list) else [quantiles]
     check_levels([*quantiles, cvar])
     if config["gamma"] is not None:
         check_gamma(config["gamma"])
 
-    with claimed(config["out"], config) as out:
-        episodes, usual_gamma = _episodes(config)
+    with claimed(out, config, _RESULTS):
+        episodes, usual_gamma = _episodes(config, given)
         if config["data"] is None:
             print(f"Played {summarise(episodes)}")
         model = fit(episodes, usual_gamma if config["gamma"] is None else config["gamma"])
@@ -53,15 +56,15 @@ def run(config: Config) -> None:
     _report(model, cells, out)
 
 
-def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
+def _method(config: Config, given: set[str]) -> Callable[[Episodes, float], ReturnModel]:
     options = {key: config[key] for key in ("cells", "markov", "seed")}
     check_options(fit_returns, "", options)
-    if config["seed"] < 0:
-        raise VamlError(f"seed must be 0 or more, not {config['seed']}.")
     match config["method"]:
         case "auto":
+            refuse_unused(given, ["paper"], "without method=paper")
             return partial(fit_returns, **options)
         case "paper" if config["cells"] is None:
+            refuse_unused(given, ["markov"], "to method=paper")
             paper = check_options(factorise, "paper", config["paper"])
             return partial(fit_paper, seed=config["seed"], **paper)
         case "paper":
@@ -69,32 +72,27 @@ def _method(config: Config) -> Callable[[Episodes, float], ReturnModel]:
     raise VamlError(f"method must be auto or paper, not {config['method']!r}.")
 
 
-def _episodes(config: Config) -> tuple[Episodes, float]:
+def _episodes(config: Config, given: set[str]) -> tuple[Episodes, float]:
     """Read or play the episodes. Also gives the discount to use if the user names none."""
     data, run, env = config["data"], config["run"], config["env"]
     if (data is None) == (run is None and env["id"] is None):
         raise VamlError("Give one source of episodes: data=FILE, run=DIR or env.id=NAME.")
     if config["policy"] is not None and (data is not None or run is not None):
         raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
-    check_options(make_env, "env", {name: env[name] for name in env.keys() - {"id"}})
-    usual = {name: option.default for name, option in signature(make_env).parameters.items()}
-    changes = {name: value for name, value in env.items() if value not in (None, {}, usual[name])}
+    if run is None:
+        refuse_unused(given, ["reward"], "without run=")
     if data is not None:
-        if changes:
-            raise VamlError(f"env.{min(changes)} does not apply to data=. Leave it out.")
+        refuse_unused(given, ["env", "episodes"], "to data=")
         return read_data(config), DEFAULT_GAMMA
-    if unused := [name for name in READING if config[name] is not None]:
-        raise VamlError(f"{unused[0]}= says how to read a file. Give data=, or leave it out.")
+    refuse_unused(given, READING, "without data=, since it says how to read a file")
 
     check_options(run_episodes, "", {"episodes": config["episodes"]})
     play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
     if run is not None:
-        stored = stored_env(run, env["id"])
-        changes["kwargs"] = (stored.get("kwargs") or {}) | changes.get("kwargs", {})
-        make = partial(make_env, **stored | changes)
-        agent = load_agent(str(run), reward=user_function(config, "reward"))
+        make = env_of_run(Path(run), env, given)
+        agent = load_agent(run, reward=user_function(config, "reward"))
         return play(make, agent), agent.planner.gamma
-    make = partial(make_env, **env)
+    make = partial(make_env, **check_options(make_env, "env", env))
     with make() as probe:
         actions = probe.action_space
     actions.seed(config["seed"])

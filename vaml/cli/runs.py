@@ -1,7 +1,7 @@
 """Run folders, and the configs stored in them. A stored config is plain data, never resolved."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,78 +11,79 @@ import yaml
 import vaml
 from vaml.cli.options import Config
 from vaml.errors import VamlError
+from vaml.folders import LOCK, check_free, check_replaceable, held
 
 if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
     from vaml.data import Episodes
+    from vaml.spaces import Codec
 
 CONFIG = "config.yaml"
 READING = ("columns", "types", "encoding", "sep", "decimal", "thousands", "sheet")
 
 
-def claim_folder(out: str | Path, config: Config) -> Path:
-    """Make `out` a new run's folder by storing its config. Never takes over another run's."""
-    out = Path(str(out))
-    taken = VamlError(
-        f"{out} already holds a run. Choose another out=, or continue training with resume=true."
-    )
-    if (out / "config.json").exists():
-        raise taken
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with (out / CONFIG).open("x", encoding="utf-8") as file:  # Exclusive, even in a race.
-            file.write(yaml.safe_dump(config, sort_keys=False))
-    except OSError as error:
-        if isinstance(error, FileExistsError) and out.is_dir():
-            raise taken from None
-        with suppress(OSError):
-            (out / CONFIG).unlink()
-        raise VamlError(f"Cannot write to {out}: {error.strerror}. Choose another out=.") from error
-    return out
-
-
 @contextmanager
-def claimed(out: str | Path, config: Config) -> Iterator[Path]:
-    """Claim a folder, and give it up again if an error leaves nothing else in it."""
-    folder = claim_folder(out, config)
-    before = set(folder.iterdir())
-    try:
-        yield folder
-    except Exception:
-        if set(folder.iterdir()) == before:
-            (folder / CONFIG).unlink()
-            with suppress(OSError):
-                folder.rmdir()
-        raise
+def claimed(out: Path, config: Config, results: Iterable[str]) -> Iterator[None]:
+    """Hold a folder for a new run with these files. An error before any is written gives it up."""
+    names = (CONFIG, *results)
+    check_free(out, names)
+    with held(out):
+        check_free(out, names)  # Another process may have come first.
+        before = {*out.iterdir(), out / CONFIG}
+        try:
+            (out / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+            yield
+        except Exception:
+            if before.issuperset(out.iterdir()):
+                with suppress(OSError):
+                    (out / CONFIG).unlink()
+                    (out / LOCK).unlink(missing_ok=True)
+                    out.rmdir()
+            raise
+
+
+def check_results(table: Path, mark: bytes, figure: Path) -> None:
+    """A table and its figure replace only an earlier pair, which `mark` identifies."""
+    kind = "an earlier result of this command"
+    check_replaceable(table, kind, lambda old: mark in old.read_bytes())
+    check_replaceable(
+        figure, kind, lambda old: table.exists() and b"Matplotlib" in old.read_bytes()
+    )
 
 
 def read_config(run: str | Path) -> Config:
-    path = Path(str(run), CONFIG)
+    """A training run's options. The trainer's come last, so a file without them was cut."""
+    path = Path(run, CONFIG)
     if not path.is_file():
         raise VamlError(f"{run} holds no run: there is no {CONFIG}. Check the path.")
     try:
         config = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise VamlError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    if not isinstance(config, dict):
-        raise VamlError(f"{path} is damaged: it holds no options. Restore it from a copy.")
-    return config
+    except yaml.YAMLError:
+        config = None
+    match config:
+        case {"env": dict(), "model": dict(), "loss": dict(), "trainer": dict()}:
+            return config
+        case {"env": dict(), "loss": list()}:  # A model-free baseline's.
+            return config
+    raise VamlError(
+        f"{path} is damaged, or is not the config of a training run. Check the path, or restore "
+        "the file from a copy."
+    )
 
 
-def stored_env(run: str | Path, given_id: str | None = None) -> Config:
-    """The arguments of `make_env` for a run. An id that imports a module must be given again."""
-    env = read_config(run).get("env") or {}
-    stored_id = env.get("id")
-    if given_id is None and stored_id is None:
-        raise VamlError(f"{run} was trained without an environment. Give one with env.id=…")
-    if given_id is None and ":" in str(stored_id):
-        raise VamlError(
-            f"{run} used an environment from your own module, and a stored run may not import "
-            f"code. If you trust it, give it again: env.id={stored_id}"
-        )
-    return env | {"id": given_id or stored_id}
+def saved_codecs(run: Path) -> "tuple[Codec, Codec]":
+    """Those of a saved world's observations and actions. Format 1 kept their labels apart."""
+    from vaml.spaces import Codec, Labels
+    from vaml.storage import saved_spaces
+
+    labels = read_config(run).get("labels", {}) if (run / CONFIG).exists() else {}
+    observations, actions = (
+        Codec(Labels(labels[name]) if labels.get(name) else space)
+        for name, space in zip(("states", "actions"), saved_spaces(run), strict=True)
+    )
+    return observations, actions
 
 
-def read_data(config: Config, allow_labels: bool = True) -> "Episodes":
+def read_data(config: Config) -> "Episodes":
     """The episodes of `data=`, read with the command's options. Prints what was found in them."""
     from vaml.data.summary import printable, summarise
 
@@ -92,9 +93,4 @@ def read_data(config: Config, allow_labels: bool = True) -> "Episodes":
     print(f"Read {config['data']}: {summarise(episodes)}")
     for note in notes:
         print(f"  note: {printable(str(note.message))}")
-    if not allow_labels and (episodes.labels or episodes.action_labels):
-        raise VamlError(
-            f"{config['data']} names its states or actions in text, which cannot be matched to "
-            "an environment's numbers. Use those numbers in the file."
-        )
     return episodes

@@ -9,29 +9,32 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from vaml.cli.options import Config, check_options
-from vaml.cli.resume import resumed_config
-from vaml.cli.runs import CONFIG, claimed, read_config
-from vaml.errors import VamlError, check_positive
+from vaml.cli.options import Config, among, check_options, given_options
+from vaml.cli.resume import MAY_CHANGE, resumed_config
+from vaml.cli.runs import CONFIG, claimed
+from vaml.errors import VamlError
+from vaml.folders import RUN_FILES, held
 
 
 def run(config: Config) -> None:
-    out, resume = Path(str(config.pop("out"))), config.pop("resume")
-    if resume and (out / CONFIG).exists():
-        config, is_new = resumed_config(read_config(out), config, out), False
-    elif resume and not (config["env"]["id"] or config["data"]):
+    given = given_options("train", config)
+    out, resume = Path(config.pop("out")), config.pop("resume")
+    if (resume if "resume" in given else _may_be_requeued()) and (out / CONFIG).exists():
+        config = resumed_config(out, config, given)
+        with held(out) if _is_first_rank(config) else nullcontext():
+            return _train(config, out, set(), resume=True)
+    describes_a_run = config["data"] or given - {"out", "resume", *among(given, MAY_CHANGE)}
+    if resume and not (describes_a_run or _is_sweep()):
         raise VamlError(f"{out} holds no run to resume. Check out=, or leave resume out.")
-    else:
-        config["env"]["id"] = config["env"]["id"] or (None if config["data"] else "Pendulum-v1")
-        if config["steps"] is None:
-            config["steps"] = 0 if config["data"] else 2000
-        is_new = True
+    config["env"]["id"] = config["env"]["id"] or (None if config["data"] else "Pendulum-v1")
+    if config["steps"] is None:
+        config["steps"] = 0 if config["data"] else 2000
+    with claimed(out, config, RUN_FILES) if _is_first_rank(config) else nullcontext():
+        _train(config, out, given, resume=False)
+
+
+def _train(config: Config, out: Path, given: set[str], resume: bool) -> None:
     _check_processes(config)
-    with claimed(out, config) if is_new and _is_first_rank() else nullcontext():
-        _train(config, out, resume)
-
-
-def _train(config: Config, out: Path, resume: bool) -> None:
     # Imported once the folder is claimed, so that a run killed while starting can resume.
     import torch
 
@@ -41,11 +44,11 @@ def _train(config: Config, out: Path, resume: bool) -> None:
 
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    check_positive(threads=config["threads"], episodes=config["evaluation"]["episodes"])
     torch.set_num_threads(config["threads"])
     torch.set_flush_denormal(True)  # Adam's averages of zero gradients would crawl otherwise.
-    options = check_options(train, "evaluation", config["evaluation"]) | config["trainer"]
-    loop = build_loop(config)
+    evaluation = check_options(_evaluation, "evaluation", config["evaluation"])
+    options = evaluation | check_options(train, "trainer", config["trainer"])
+    loop = build_loop(config, given, out if (out / "config.json").exists() else None)
 
     def store_config() -> None:
         with write_atomically(out / CONFIG) as file:
@@ -56,30 +59,45 @@ def _train(config: Config, out: Path, resume: bool) -> None:
         shown = ", ".join(
             f"{key} {round(x, 3)}" for key, x in (scores or metrics["held_out"]).items()
         )
-        print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}")
+        rest = "" if metrics["finished"] else ". Time ran out; continue with resume=true"
+        print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}{rest}")
+
+
+def _evaluation(episodes: int, curve_episodes: int) -> None:
+    """The options of `train` that belong to this group."""
 
 
 def _check_processes(config: Config) -> None:
-    trainer = config["trainer"]
-    devices = trainer["devices"]
-    if (len(devices) if isinstance(devices, list) else devices) == trainer["num_nodes"] == 1:
+    if _is_alone(config):
         return
     if config["steps"] or config["planner"]["name"] == "sac":
         raise VamlError(
             "Collecting from an environment, and SAC, run in one process. Use trainer.devices=1 "
             "and spread seeds with `-m hydra/launcher=joblib`, or train offline with data=."
         )
-    if HydraConfig.get().mode is RunMode.MULTIRUN:
+    if _is_sweep():
         raise VamlError(
             "Under -m, each further rank would start the whole sweep again. Use "
             "trainer.devices=1 with hydra/launcher=joblib, or one command for each job."
         )
-    if trainer["strategy"] not in ("auto", "ddp"):
-        raise VamlError(f"trainer.strategy={trainer['strategy']} is not supported. Use ddp.")
+    if (strategy := config["trainer"]["strategy"]) not in ("auto", "ddp"):
+        raise VamlError(f"trainer.strategy={strategy} is not supported. Use ddp.")
 
 
-def _is_first_rank() -> bool:
-    ranks = (
-        os.environ.get(name, "0") for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
-    return all(rank == "0" for rank in ranks)
+def _is_alone(config: Config) -> bool:
+    devices, nodes = config["trainer"]["devices"], config["trainer"]["num_nodes"]
+    return (len(devices) if isinstance(devices, list) else devices) == nodes == 1
+
+
+def _is_first_rank(config: Config) -> bool:
+    names = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return _is_alone(config) or all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def _is_sweep() -> bool:
+    return HydraConfig.get().mode is RunMode.MULTIRUN
+
+
+def _may_be_requeued() -> bool:
+    """Slurm counts a job's restarts, and submitit may run any of its jobs again."""
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" or "SUBMITIT_EXECUTOR" in os.environ

@@ -118,7 +118,13 @@ class Episodes:
             _encode("observations", self.observations, states, observation_codec),
             _encode("actions", self.actions, actions, action_codec),
             torch.from_numpy(self.rewards.astype(np.float32)),
-            _encode("next_observations", self.next_observations, states, observation_codec),
+            _encode(
+                "next_observations",
+                self.next_observations,
+                states,
+                observation_codec,
+                self.terminated,
+            ),
             torch.tensor(self.terminated),
             torch.tensor(truncated),
         )
@@ -178,7 +184,9 @@ def _standardise(batch: Batch, space: Space | None) -> Batch:
     return arrays.map_arrays(standardise, batch)
 
 
-def _encode(name: str, batch: Batch, space: Any, codec: Codec) -> torch.Tensor:
+def _encode(
+    name: str, batch: Batch, space: Any, codec: Codec, terminal: Any = False
+) -> torch.Tensor:
     if has_labels(space):
         if not has_labels(codec.space):
             raise VamlError(
@@ -187,8 +195,6 @@ def _encode(name: str, batch: Batch, space: Any, codec: Codec) -> torch.Tensor:
             )
         batch = batch if space == codec.space else with_text(batch, space)
     try:
-        return codec.encode(conform(batch, codec.space))
+        return codec.encode(conform(batch, codec.space), terminal)
     except VamlError as error:
-        raise VamlError(
-            f"'{name}' does not fit the space. {error} Use data from the same environment."
-        ) from error
+        raise VamlError(f"'{name}' does not fit the model's space. {error}") from error

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from gymnasium.spaces import flatten_space
 from torch import Tensor
 
 from vaml.data.transitions import Transitions
@@ -19,7 +18,7 @@ class Replay:
     """
 
     def __init__(self, observations: Codec, actions: Codec) -> None:
-        is_bytes = flatten_space(observations.space).dtype == np.uint8
+        is_bytes = all(space.dtype == np.uint8 for _, space in observations.coordinates())
         dtype = torch.uint8 if is_bytes and not observations.categories else torch.float32
         self._frames = _Column(torch.empty(0, observations.size, dtype=dtype))
         self._places = _Column(torch.empty(0, dtype=torch.long))  # Of each step's first frame.
@@ -72,7 +71,7 @@ class Replay:
 
 
 class _Column:
-    """A tensor that grows at its end, with room to spare."""
+    """A tensor that grows at its end, with room to spare. Its type widens to fit what it gets."""
 
     def __init__(self, empty: Tensor) -> None:
         self.rows = self._room = empty
@@ -80,6 +79,8 @@ class _Column:
 
     def extend(self, rows: Tensor) -> None:
         end = self.length + len(rows)
+        if rows.dtype != self._room.dtype and (rows.to(self._room.dtype) != rows).any():
+            self._room = self._room.to(rows.dtype)
         if end > len(self._room):
             self._room = self._room.new_empty(max(end, 3 * self.length // 2), *rows.shape[1:])
             self._room[: self.length] = self.rows

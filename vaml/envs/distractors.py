@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from vaml.errors import VamlError
+from vaml.errors import VamlError, check_limit
 
 
 class Distractors(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs):
@@ -26,6 +26,7 @@ class Distractors(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructo
         super().__init__(env)
         if count < 0 or noise < 0:
             raise VamlError(f"distractors and noise cannot be negative; got {count} and {noise}.")
+        check_limit("The number of distractors", count, 5000, "Use fewer.")
         rng = np.random.default_rng(seed)
         self.count, self.noise = count, noise
         self.dynamics = rng.normal(0, 2 / max(count, 1) ** 0.5, (count, count))
@@ -41,6 +42,7 @@ class Distractors(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructo
         low, high = np.r_[inner.low.ravel(), -limit], np.r_[inner.high.ravel(), limit]
         self.observation_space = spaces.Box(low.astype("f"), high.astype("f"))
         if mix:
+            check_limit("The size of an observation to mix", len(low), 6000, "Leave mix out.")
             self.rotation = np.linalg.qr(rng.normal(size=(len(low), len(low))))[0]
             self.observation_space = spaces.Box(-np.inf, np.inf, low.shape)
 

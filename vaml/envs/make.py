@@ -26,15 +26,22 @@ def make_env(
     `time_limit` counts the environment's own steps. Without any limit, episodes get 1,000.
     """
     check_positive(repeat=repeat, time_limit=1 if time_limit is None else time_limit)
+    if noise and not distractors:
+        raise VamlError(
+            "env.noise is the distractors' noise. Add env.distractors, or leave it out."
+        )
     if (is_control := "dm_control/" in id) and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "disable")  # Else it looks for a screen on import.
     try:
         options = {"max_episode_steps": time_limit, "disable_env_checker": True, **(kwargs or {})}
         env = gymnasium.make(id, **options)
-    except (gymnasium.error.Error, ImportError, TypeError) as error:
+    except Exception as error:  # Each environment has its own way to reject an argument.
         named = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
         hint = "".join(f" {install_hint(extra)}" for extra in ["control"] * is_control or named[:1])
-        raise VamlError(f"Cannot make the environment {id}: {error}{hint}") from error
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}."
+        raise VamlError(
+            f"Cannot make the environment {id}. {cause}{hint or ' Check env.id and env.kwargs.'}"
+        ) from error
     if time_limit_of(env) is None:
         env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
     env = Repeat(env, repeat) if repeat > 1 else env

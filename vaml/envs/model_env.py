@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.spaces import Tuple
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
@@ -14,6 +15,7 @@ from vaml.errors import VamlError, check_positive
 from vaml.features import Features
 from vaml.models import World
 from vaml.models.world import CHUNK
+from vaml.spaces import Record
 
 
 class ModelVectorEnv(VectorEnv):
@@ -41,6 +43,11 @@ class ModelVectorEnv(VectorEnv):
         check_positive(num_envs=num_envs, horizon=1 if horizon is None else horizon)
         if not world.calibrated:
             raise VamlError("This world has seen no data. Train it, or call world.calibrate(data).")
+        if not world.has_rewards:
+            raise VamlError(
+                "This world was learned without rewards, so it cannot pay any. Train it with "
+                "reward=module:function, or use world.predict and world.sample."
+            )
         if penalty and (value is None or world.model.members == 1):
             raise VamlError(
                 "A penalty needs an ensemble (model.members=5, say) and a value to disagree "
@@ -61,6 +68,8 @@ class ModelVectorEnv(VectorEnv):
         self.single_action_space = world.actions.copy_space()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
+        if isinstance(self.single_action_space, Record):  # A Box would hold unlogged actions.
+            self.action_space = Tuple(world.actions.copy_space() for _ in range(num_envs))
         self._bounds = world.actions.bounds().to(world.device)
         self._generator = torch.Generator(world.device)
         self._states = torch.zeros(num_envs, world.states.size, device=world.device)

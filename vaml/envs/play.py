@@ -27,7 +27,8 @@ class Row(NamedTuple):
 
 def take_step(env: gymnasium.Env, observation: Any, action: Any) -> Row:
     """Step, and check the reward. Arrays are copied, since environments change them in place."""
-    following, reward, terminated, truncated, _ = env.step(copy.copy(action))
+    action = copy.deepcopy(action)
+    following, reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
     reward = np.asarray(reward, float).item()
     if not math.isfinite(reward):
         raise VamlError(f"The environment returned the reward {reward}. Fix its step method.")

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from vaml.data import Outcomes, Transitions
+from vaml.data.checks import check_output
 from vaml.errors import VamlError
 from vaml.features import Features
 from vaml.features.expectation import is_smooth
 from vaml.losses.anchored import anchor_weights, anchored
+from vaml.losses.inputs import checked
 from vaml.losses.likelihood import likelihood
 from vaml.losses.vagram import vagram
 from vaml.models import FiniteExponential, Model
@@ -37,6 +39,8 @@ class Term:
     ) -> None:
         if reads not in ("features", "value"):
             raise VamlError(f"A loss reads features or value, not {reads!r}.")
+        if not weight >= 0:
+            raise VamlError(f"A loss's weight must be 0 or more, not {weight}.")
         self.loss, self.features, self.weight, self.options = loss, features, weight, options
         self.reads, self.length, self.draws = reads, length, draws
         self.outcomes: Outcomes | None = None
@@ -64,6 +68,11 @@ class Term:
 
         While it is not `complete`, a loss that lacks repeated draws waits for more.
         """
+        if self.features is not None:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                values = self.features(states := data.states[:3])
+            rows, rest = len(states), getattr(values, "shape", ())[1:]
+            check_output(f"For {rows} states, a critic", values, (rows, *rest))
         if self.loss is anchored:
             self.options["weights"] = anchor_weights(data, model.states, model.actions)
         if self.draws:
@@ -72,7 +81,8 @@ class Term:
 
     def __call__(self, model: Model, batch: Transitions, features: Features | None) -> Tensor:
         """The unweighted mean loss, on `batch` or on as many outcomes."""
-        chosen: Transitions | Outcomes = batch
+        chosen: Transitions | Outcomes
+        chosen = batch = checked(model, batch)
         if self.outcomes:
             rows = torch.randint(len(self.outcomes.draws), [batch.rows], device=batch.states.device)
             chosen = self.outcomes.take(rows)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from vaml.data import Transitions
 from vaml.features import Features
+from vaml.losses.inputs import checked, predicted
 from vaml.models import Transition
 from vaml.registry import register
 
@@ -15,10 +16,11 @@ def vagram(model: Transition, batch: Transitions, value: Features, clip: float =
 
     Gradients are shortened to the batch's `clip` quantile, so that cliffs in V do not dominate.
     """
+    batch = checked(model, batch)
     with torch.inference_mode(False), torch.enable_grad():
         next_states = batch.next_states.clone().requires_grad_()
         (slope,) = torch.autograd.grad(value(next_states).sum(), next_states)
     length = slope.norm(dim=-1, keepdim=True)
     slope = slope * (length.quantile(clip) / length.clamp(min=1e-20)).clamp(max=1)
-    error = model(batch.states, batch.actions).mean - batch.next_states
+    error = predicted(model, batch).mean - batch.next_states
     return (slope * error).square().sum(-1).masked_fill(batch.terminated, 0.0)

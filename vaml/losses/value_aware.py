@@ -5,6 +5,7 @@ from torch import Tensor
 from vaml.data import Outcomes, Transitions
 from vaml.errors import VamlError
 from vaml.features import Features, evaluate, expect, frozen
+from vaml.losses.inputs import checked, predicted
 from vaml.models import Transition
 from vaml.registry import register
 
@@ -20,13 +21,14 @@ def value_aware(
     subtracted; left in, it would reward the model for shrinking its spread.
     """
     check_samples(samples)
+    batch = checked(model, batch)
     if isinstance(batch, Outcomes):
         target = expect(features, batch.law).mean
     else:
         target = evaluate(features, batch.next_states)
     if target.requires_grad:  # A live critic, which this loss must not train.
         features, target = frozen(features), target.detach()
-    error = expect(features, model(batch.states, batch.actions), samples).squared_error(target)
+    error = expect(features, predicted(model, batch), samples).squared_error(target)
     return error if isinstance(batch, Outcomes) else error.masked_fill(batch.terminated, 0.0)
 
 

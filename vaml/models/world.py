@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from vaml import storage
 from vaml.data import Transitions
+from vaml.data.checks import as_dataset, as_transitions, check_output
 from vaml.distributions import draw
 from vaml.errors import VamlError
 from vaml.features import Features, expect
@@ -41,7 +42,8 @@ class World(nn.Module):
     Methods on tensors work on states. `predict`, `sample` and `uncertainty` take observations.
 
     A known `reward` function pays the steps that continue. Terminal steps keep a learned reward,
-    since the model describes x' only given that the episode goes on.
+    since the model describes x' only given that the episode goes on. Without `has_rewards`
+    the world is one of dynamics alone, and its rewards are NaN.
     """
 
     horizon: Tensor  # For how many steps simulated rewards stay accurate; 0 until measured.
@@ -57,9 +59,10 @@ class World(nn.Module):
         width: int = 64,
         sparsity: float = 4.0,
         encoder: Encoder | None = None,
+        has_rewards: bool = True,
     ) -> None:
         super().__init__()
-        self.model, self.time_limit = model, time_limit
+        self.model, self.time_limit, self.has_rewards = model, time_limit, has_rewards
         self.encoder = encoder or Encoder(model.states)
         if self.encoder.states.space != model.states.space:
             raise VamlError("The model must predict the encoder's states: build it on those.")
@@ -80,9 +83,14 @@ class World(nn.Module):
     def device(self) -> torch.device:
         return self.horizon.device
 
+    def checked(self, data: Transitions) -> Transitions:
+        """Observed steps in this world's shapes and types."""
+        return as_dataset(data, self.observations, self.actions, self.low.dtype)
+
     @torch.no_grad()
     def calibrate(self, data: Transitions) -> Transitions:
         """Take scales and origins from observed steps, and return them as steps between states."""
+        data = self.checked(data)
         self.origins.fill(data)
         self.encoder.calibrate(data.states)
         data = self.encoder.transitions(data)
@@ -96,6 +104,8 @@ class World(nn.Module):
 
         A known reward that reads x' makes that part of x' matter, so it also trains the model.
         """
+        if not torch.compiler.is_compiling():
+            batch = as_transitions(batch, self.states, self.actions, self.low.dtype)
         loss = self.heads.loss(batch, final_only=self.reward is not None)
         if self.reward is None:
             return loss
@@ -106,7 +116,7 @@ class World(nn.Module):
         return loss + error * ~batch.terminated / self.heads.scale.unit.square().clamp(min=1e-6)
 
     def outcome(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Outcome:
-        outcome = self.heads(states, actions)
+        outcome = self._learned_outcome(states, actions)
         if self.reward is None:
             return outcome
         return outcome._replace(reward=self._known_reward(states, actions, next_states))
@@ -124,7 +134,7 @@ class World(nn.Module):
         actions = actions.flatten(0, -2)
         noise = noise.expand(-1, *shape, -1).flatten(1, -2)[:, None]
         law = self.model(states, actions)
-        outcome = self.heads(states, actions)
+        outcome = self._learned_outcome(states, actions)
         if self.reward is not None:
             paid = self._known_reward(states, actions, draw(law, noise))
             outcome = outcome._replace(reward=paid.mean((0, 1)))
@@ -199,13 +209,34 @@ class World(nn.Module):
     def save(self, directory: str | Path) -> None:
         storage.save(directory, world=self)
 
+    def _learned_outcome(self, states: Tensor, actions: Tensor) -> Outcome:
+        outcome = self.heads(states, actions)
+        if self.has_rewards:
+            return outcome
+        unknown = torch.full_like(outcome.reward, torch.nan)
+        return Outcome(unknown, unknown, outcome.continuation)
+
     def _known_reward(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
         assert self.reward is not None
         shape = next_states.shape[:-1]
         rows = (part.expand(*shape, -1).flatten(0, -2) for part in (states, actions, next_states))
-        return self.reward(*rows).reshape(shape).to(states)
+        return pay(self.reward, *rows).reshape(shape)
+
+
+def pay(reward: Reward, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
+    """What a known reward function pays for each row, `[N]`."""
+    paid, rows = reward(states, actions, next_states), len(states)
+    check_output(f"For {rows} steps, the reward function", paid, (rows,), (rows, 1))
+    return paid.reshape(rows).to(states)
 
 
 def load_world(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> World:
     """Open a saved world. Pass `reward=` again if it was trained with your own."""
-    return storage.load(directory, "world", **given).to(device)
+    world = storage.load(directory, "world", **given)
+    if given.get("reward") is not None and world.reward is None:
+        raise VamlError(f"{directory} was trained without reward=. Leave it out, or train with it.")
+    try:
+        return world.to(device)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise VamlError(f"Cannot use the device {device} ({cause}). Use device=cpu.") from error

@@ -1,6 +1,6 @@
 """Gymnasium's spaces, as models see them and as files store them."""
 
-from vaml.spaces.codec import Codec, action_codec
+from vaml.spaces.codec import Codec, action_codec, observation_codec
 from vaml.spaces.descriptions import build_space, describe_space
 from vaml.spaces.logged import Categories, Labels, Record, has_labels
 
@@ -13,4 +13,5 @@ __all__ = [
     "build_space",
     "describe_space",
     "has_labels",
+    "observation_codec",
 ]

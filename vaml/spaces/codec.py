@@ -9,11 +9,12 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
-from vaml.errors import VamlError
+from vaml.errors import VamlError, check_limit
 from vaml.spaces.descriptions import build_space, describe_space, unsupported
 from vaml.spaces.logged import Categories, Labels, Record
 
 _HUGE = 2.0**62  # An integer bound beyond this only says that there is none.
+_MOST_COORDINATES, _MOST_VALUES, _MOST_ACTIONS, _MOST_LISTED = 200_000, 100_000, 10_000, 10_000_000
 
 
 class _Field(NamedTuple):
@@ -94,9 +95,12 @@ class Codec:
         """The space again, with a random generator of its own."""
         return build_space(describe_space(self.space))
 
-    def encode(self, batch: Any) -> Tensor:
-        """A batch of N elements as `[N, size]`."""
-        parts = [self._encode_leaf(leaf, batch) for leaf in self._leaves]
+    def encode(self, batch: Any, terminal: Any = False) -> Tensor:
+        """A batch of N elements as `[N, size]`.
+
+        No model predicts a `terminal` one, `[N]`, so it may lie outside a discrete space.
+        """
+        parts = [self._encode_leaf(leaf, batch, terminal) for leaf in self._leaves]
         rows = np.concatenate(parts, axis=1, dtype=np.float32)
         if not np.isfinite(rows).all():
             row = np.argwhere(~np.isfinite(rows))[0, 0]
@@ -145,9 +149,10 @@ class Codec:
 
     def enumerate(self) -> Tensor:
         """Every element of a finite space, `[count, size]`."""
+        check_limit("The number of states to list", self.count, _MOST_LISTED, "Use model=gaussian.")
         return torch.from_numpy(np.indices(self.categories).reshape(self.size, -1).T.copy()).float()
 
-    def _encode_leaf(self, leaf: _Leaf, batch: Any) -> np.ndarray:
+    def _encode_leaf(self, leaf: _Leaf, batch: Any, terminal: Any) -> np.ndarray:
         array = _numbers(leaf.space, _at(batch, leaf.path))
         if array.ndim == 0 or array.shape[1:] != leaf.space.shape:
             raise VamlError(
@@ -162,10 +167,24 @@ class Codec:
         else:
             index = array - leaf.start.astype(np.int64)
         outside = (index < 0) | (index >= np.ravel(_counts(leaf.space))) | (index % 1 != 0)
-        if outside.any():
-            row = np.argwhere(outside)[0, 0]
-            raise VamlError(f"Row {row} holds {array[row].tolist()}, outside {leaf.space}.")
-        return index
+        if not outside.any():
+            return index
+        if (wrong := outside.any(1) & ~np.asarray(terminal)).any():
+            row = wrong.argmax()
+            raise VamlError(
+                f"Row {row} holds {array[row].tolist()}, outside {leaf.space}. Use data from the "
+                "same task, or have the environment declare a wider space."
+            )
+        return np.where(outside, 0, index)
+
+
+def observation_codec(space: Space) -> Codec:
+    """The codec of a space that models can predict."""
+    codec, remedy = Codec(space), "Wrap the environment, or use types=, to give "
+    check_limit("The observation's size", codec.size, _MOST_COORDINATES, f"{remedy}fewer numbers.")
+    values = sum(codec.categories)
+    check_limit("The number of discrete states", values, _MOST_VALUES, f"{remedy}them as numbers.")
+    return codec
 
 
 def action_codec(space: Space) -> Codec:
@@ -181,7 +200,13 @@ def action_codec(space: Space) -> Codec:
             f"The action space {space} is not supported. "
             "Wrap the environment to take a Discrete, a MultiDiscrete or a bounded Box."
         )
-    return Codec(space)
+    codec, remedy = (
+        Codec(space),
+        "Split them into the parts of a MultiDiscrete, or use a small Box.",
+    )
+    actions = codec.continuous + sum(codec.categories)
+    check_limit("The number of actions", actions, _MOST_ACTIONS, remedy)
+    return codec
 
 
 def _walk(space: Space, path: _Path) -> Iterator[tuple[_Path, Any]]:

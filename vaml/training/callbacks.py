@@ -1,25 +1,29 @@
 """What happens around the rounds: evaluation, logs, saving and the progress bar."""
 
-import signal
-import threading
+import json
 import time
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm.auto import tqdm
 
-from vaml import plots
+from vaml import plots, storage
+from vaml.agent import Agent
 from vaml.diagnostics import Diagnosis, diagnose
 from vaml.envs import run_episodes
-from vaml.storage import write_json
+from vaml.envs.play import episodes_of
+from vaml.errors import VamlError
 from vaml.training.checkpoint import save_checkpoint
+from vaml.training.collector import SAVE_SECONDS
 from vaml.training.journal import Journal
 from vaml.training.loop import Loop
 from vaml.training.selection import with_state
 
+METRICS = "metrics.json"
 _CURVE_STEPS = 1000  # A point of the curve starts no episode after so many steps.
-_SAVE_SECONDS = 5.0
 
 
 class Recorder(Callback):
@@ -34,8 +38,11 @@ class Recorder(Callback):
         self.logger = TensorBoardLogger(self.out, name="", version="", default_hp_metric=False)
         self._saved_at = time.monotonic()
 
+    def on_train_start(self, trainer: Trainer, loop: Any) -> None:
+        loop.collector.on_delay = [partial(self._write_unsaved, loop)]
+
     def on_train_batch_end(self, trainer: Trainer, loop: Any, *_: Any) -> None:
-        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+        if time.monotonic() > self._saved_at + SAVE_SECONDS:
             self._save_steps(loop)
 
     def on_train_epoch_end(self, trainer: Trainer, loop: Any) -> None:
@@ -48,7 +55,8 @@ class Recorder(Callback):
             if "return" in scores:
                 loop.curve = [x for x in loop.curve if x[0] < loop.env_steps or not loop.steps]
                 loop.curve.append((loop.env_steps, scores["return"]))
-            self._save(loop, scores, diagnosis)
+            self._save_agent(loop.agent)
+            self._save_results(loop, scores, diagnosis)
         save_checkpoint(loop, self.out)  # Last, so that a resumed run finds the rest complete.
         step = loop.env_steps if loop.steps else loop.round * loop.updates
         scores |= {f"loss/{name}": loss.item() for name, loss in loop.losses.items()}
@@ -65,6 +73,14 @@ class Recorder(Callback):
         self._save_steps(loop, merge=True)
         loop.collector.close()
 
+    def complete(self, loop: Loop) -> None:
+        """Write again what a finished run's folder has lost."""
+        with with_state(loop.agent, loop.best.stand_in):
+            if not storage.is_whole(self.out):
+                self._save_agent(loop.agent)
+            if not (self.out / METRICS).exists():
+                self._save_results(loop, *self._evaluate(loop))
+
     def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
         world, scores, held_out = loop.agent.world, {}, loop.held_out
         episodes = self.episodes if loop.finished else self.curve_episodes
@@ -76,7 +92,9 @@ class Recorder(Callback):
             held_out = held_out or played.transitions(world.observations, world.actions)
         return scores, held_out and diagnose(world, held_out, loop.agent.planner.value)
 
-    def _save(self, loop: Loop, scores: dict[str, float], diagnosis: Diagnosis | None) -> None:
+    def _save_results(
+        self, loop: Loop, scores: dict[str, float], diagnosis: Diagnosis | None
+    ) -> None:
         world = loop.agent.world
         metrics: dict[str, Any] = {
             "finished": loop.finished,
@@ -87,50 +105,39 @@ class Recorder(Callback):
         }
         if loop.make_env:
             metrics |= {"env_steps": loop.env_steps, "curve": loop.curve, **scores}
-        loop.agent.save(self.out)
         if loop.finished and diagnosis:
             plots.save_figure(plots.diagnosis_figure(diagnosis), self.out / "diagnostics.png")
         if loop.finished and loop.steps and loop.curve:
             figure = plots.learning_curves({"evaluation": [loop.curve]})
             plots.save_figure(figure, self.out / "curve.png")
-        write_json(self.out / "metrics.json", metrics)
+        storage.write_json(self.out / METRICS, metrics)
+
+    def _save_agent(self, agent: Agent) -> None:
+        planner = {"planner": agent.planner} if agent.world.has_rewards else {}
+        storage.write(self.out, world=agent.world, **planner)
 
     def _save_steps(self, loop: Loop, merge: bool = False) -> None:
-        if loop.steps:
-            loop.collector.hand_over(loop.agent, self.journal.append)
-            self.journal.merge(always=merge)
+        self._write_unsaved(loop)
+        loop.collector.unsaved.clear()
+        self.journal.merge(always=merge)
         self._saved_at = time.monotonic()
 
+    def _write_unsaved(self, loop: Loop) -> None:
+        """Within an episode this is a draft, which ends as truncated until it is written again."""
+        if unsaved := loop.collector.unsaved:
+            world, rows = loop.agent.world, list(unsaved.values())
+            episodes = episodes_of(rows, world.observations, world.actions, world.time_limit)
+            self.journal.append(episodes, first=min(unsaved))
 
-class PatientInterrupt(Callback):
-    """Lets the episode end before Ctrl-C takes effect, as Lightning does for SIGTERM.
 
-    A second Ctrl-C stops at once.
-    """
-
-    def on_train_start(self, trainer: Trainer, loop: Any) -> None:
-        self.pressed, self.usual = False, signal.getsignal(signal.SIGINT)
-        self.in_charge = (
-            self.usual is signal.default_int_handler
-            and threading.current_thread() is threading.main_thread()
-        )
-        if self.in_charge:
-            signal.signal(signal.SIGINT, self._press)
-
-    def on_train_batch_end(self, *_: Any) -> None:
-        if self.pressed:
-            raise KeyboardInterrupt
-
-    def on_train_end(self, *_: Any) -> None:
-        if getattr(self, "in_charge", False):
-            signal.signal(signal.SIGINT, self.usual)
-
-    def on_exception(self, *_: Any) -> None:
-        self.on_train_end()
-
-    def _press(self, *_: Any) -> None:
-        self.pressed = True
-        self.on_train_end()
+def read_metrics(folder: Path) -> dict[str, Any]:
+    try:
+        metrics = json.loads((folder / METRICS).read_bytes())
+        return {"rounds": metrics["rounds"]} | metrics
+    except (ValueError, LookupError, TypeError) as error:
+        raise VamlError(
+            f"{folder / METRICS} is damaged ({error}). Remove it, and resuming writes it again."
+        ) from error
 
 
 class Progress(Callback):

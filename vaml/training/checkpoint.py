@@ -1,5 +1,6 @@
 """The file that a run resumes from."""
 
+import hashlib
 import io
 import pickle
 import zipfile
@@ -8,9 +9,10 @@ from typing import Any
 
 import torch
 
+from vaml.agent import load_agent
 from vaml.envs.play import rows_of
 from vaml.errors import VamlError
-from vaml.storage import write_atomically
+from vaml.storage import is_whole, write_atomically
 from vaml.training.journal import DATA, Journal
 from vaml.training.loop import Loop
 
@@ -32,6 +34,10 @@ def restore(loop: Loop, journal: Journal) -> None:
     """Bring a new loop to its folder's checkpoint, with any later steps as its backlog."""
     if (journal.folder / CHECKPOINT).exists():
         _load_checkpoint(loop, journal.folder)
+    done, goal = (loop.env_steps, loop.steps) if loop.steps else (loop.round, loop.rounds)
+    if done > goal:
+        option = "steps" if loop.steps else "loop.rounds"
+        raise VamlError(f"{journal.folder} is already at {option}={done}. Give at least that.")
     episodes = journal.read() if loop.steps else None
     if journal.steps < loop.env_steps:
         raise VamlError(
@@ -54,10 +60,12 @@ def _load_checkpoint(loop: Loop, directory: Path) -> None:
         state = torch.load(path, "cpu", weights_only=True)
         if state["format"] > FORMAT:
             raise VamlError(f"{path} comes from a newer vaml (format {state['format']}). Upgrade.")
-        if state["offline"] != _fingerprint(loop):
-            raise VamlError("The offline data is not what this run began with. Restore the file.")
+        if state["offline"] not in (_fingerprint(loop), _sums(loop)):
+            raise VamlError(
+                f"The data is not what {directory} began with. Restore it, or start a new run."
+            )
         if state["format"] == 1:
-            return _restart(loop, state["loop"]["_extra_state"])
+            return _restart(loop, state["loop"]["_extra_state"], directory)
         loop.load_state_dict(state["loop"])
         for optimizer, stored in zip(loop.update.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(stored)
@@ -72,17 +80,23 @@ def _load_checkpoint(loop: Loop, directory: Path) -> None:
         ) from error
 
 
-def _restart(loop: Loop, stored: dict[str, Any]) -> None:
+def _restart(loop: Loop, stored: dict[str, Any], directory: Path) -> None:
     """Format 1 had another planner, so a run with more to do first learns its steps again."""
     loop.curve = stored["curve"]
     taken = len(stored["collected"][0]) if stored["collected"] else 0
-    if taken >= loop.steps if loop.steps else stored["round"] >= loop.rounds:
+    finished = taken >= loop.steps if loop.steps else stored["round"] >= loop.rounds
+    if finished and is_whole(directory):
         loop.round, loop.collector.steps = stored["round"], taken
+        loop.agent = load_agent(directory, reward=loop.agent.world.reward)
 
 
-def _fingerprint(loop: Loop) -> list[float]:
-    if loop.offline is None:
-        return []
-    return [
-        float(column[:: 1 + len(column) // 1000].double().numpy().sum()) for column in loop.offline
-    ]
+def _fingerprint(loop: Loop) -> str:
+    digest = hashlib.sha256()
+    for column in [*(loop.offline or ()), *(loop.held_out or ())]:
+        digest.update(column.cpu().contiguous().numpy())
+    return digest.hexdigest()
+
+
+def _sums(loop: Loop) -> list[float]:
+    """What format 1 kept in place of a fingerprint."""
+    return [float(x[:: 1 + len(x) // 1000].double().numpy().sum()) for x in loop.offline or ()]

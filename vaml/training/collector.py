@@ -1,5 +1,6 @@
 """Gathering real experience."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -7,8 +8,9 @@ import gymnasium
 import numpy as np
 
 from vaml.agent import Agent
-from vaml.data import Episodes
-from vaml.envs.play import Row, episodes_of, start_episode, take_step
+from vaml.envs.play import Row, start_episode, take_step
+
+SAVE_SECONDS = 5.0
 
 
 class Collector:
@@ -16,31 +18,42 @@ class Collector:
 
     Steps in `backlog` were taken before a run was interrupted. They are played back first, as if
     they were happening now, so a resumed run neither loses them nor learns from them differently.
+
+    Within an episode, each function in `on_delay` is called after every five seconds that the
+    environment itself has taken.
     """
 
     def __init__(self, make_env: Callable[[], gymnasium.Env] | None) -> None:
         self.make_env = make_env
-        self.steps = 0
+        self.steps, self.playing = 0, False
         self.backlog: deque[Row] = deque()
-        self._unsaved: list[Row] = []
+        self.unsaved: dict[int, Row] = {}  # By the number of the step.
+        self.on_delay: list[Callable[[], None]] = []
         self._env: gymnasium.Env | None = None
+        self._waited = 0.0
 
     def play(self, agent: Agent, most: int, rng: np.random.Generator) -> Iterator[Row]:
         """One episode, cut short after `most` steps."""
         seed, stored = int(rng.integers(2**32)), bool(self.backlog)
         observation = self.backlog[0].observation if stored else start_episode(self.env, seed)
         agent.reset()
+        self.playing, self._waited = True, 0.0
         for left in reversed(range(most)):
             action = agent.explore(observation, rng)
-            row = self.backlog.popleft() if stored else take_step(self.env, observation, action)
+            row = self.backlog.popleft() if stored else self._step(observation, action)
             row = row._replace(truncated=row.truncated or not (left or row.terminated))
             if not stored:
-                self._unsaved.append(row)
+                self.unsaved[self.steps] = row
             self.steps += 1
+            if self._waited > SAVE_SECONDS:
+                self._waited = 0.0
+                for notify in self.on_delay:
+                    notify()
             yield row
             if row.terminated or row.truncated:
-                return
+                break
             observation = row.next_observation
+        self.playing = False
 
     @property
     def env(self) -> gymnasium.Env:
@@ -53,9 +66,8 @@ class Collector:
             self._env.close()
         self._env = None
 
-    def hand_over(self, agent: Agent, save: Callable[[Episodes], None]) -> None:
-        """Pass the steps that are new since the last call to `save`."""
-        if self._unsaved:
-            world = agent.world
-            save(episodes_of(self._unsaved, world.observations, world.actions, world.time_limit))
-            self._unsaved = []
+    def _step(self, observation: object, action: object) -> Row:
+        start = time.monotonic()
+        row = take_step(self.env, observation, action)
+        self._waited += time.monotonic() - start
+        return row

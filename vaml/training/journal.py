@@ -37,9 +37,11 @@ class Journal:
         joined = {name: arrays.concatenate([getattr(p, name) for p in pieces]) for name in _COLUMNS}
         return dataclasses.replace(pieces[-1], has_next=None, **joined)  # type: ignore[arg-type]
 
-    def append(self, episodes: Episodes) -> None:
-        episodes.save(self._part(self.steps))
-        self.steps += len(episodes)
+    def append(self, episodes: Episodes, first: int | None = None) -> None:
+        """Add steps. With the same `first` step as the last ones, they take their place."""
+        first = self.steps if first is None else first
+        episodes.save(self._part(first))
+        self.steps = first + len(episodes)
 
     def merge(self, always: bool = False) -> None:
         if self.steps > self.merged and (always or self.steps >= 2 * self.merged):

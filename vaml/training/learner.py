@@ -1,16 +1,20 @@
 """Fitting a world under the user's own `Trainer` and `DataLoader`."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.utils.data import DataLoader, IterableDataset
 
 from vaml.data import Transitions
+from vaml.data.checks import as_transitions
 from vaml.diagnostics import measure_horizon
+from vaml.errors import VamlError
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
 from vaml.models import World
@@ -22,7 +26,7 @@ class WorldLearner(lightning.LightningModule):
     """Fits a world to batches that hold the six columns of `Transitions`.
 
     The world takes its scales from the training set when fitting starts. If there is a
-    validation set, `world.horizon` is measured on it when fitting ends.
+    validation set, `world.horizon` is measured on it for each checkpoint and when fitting ends.
     """
 
     def __init__(
@@ -32,9 +36,29 @@ class WorldLearner(lightning.LightningModule):
         self.world, self.learning_rate = world, learning_rate
         self.objective = Objective(world, loss)
         self._training: Transitions | None = None
+        self._validation: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return adam(self.world, self.learning_rate)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning will not clip for a fused optimiser under autocast, though bf16 allows it."""
+        if gradient_clip_val and self.trainer.precision == "16-mixed":
+            raise VamlError("Gradients cannot be clipped under 16-mixed. Use bf16-mixed.")
+        if gradient_clip_val:
+            clip: Any = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
+            clip(self.world.parameters(), gradient_clip_val)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """None for weight averaging, which would spoil flags, indices and infinite bounds."""
+        return iter(())
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._measure_horizon()
+        state = checkpoint["state_dict"]  # Under weight averaging, a copy's with stale buffers.
+        state.update({name: buffer for name, buffer in self.named_buffers() if name in state})
 
     def on_train_start(self) -> None:
         observed = self._gather(self.trainer.train_dataloader)
@@ -42,8 +66,8 @@ class WorldLearner(lightning.LightningModule):
         self._training = self.world.calibrate(observed)
         self.objective.prepare(self.world, self._training)
 
-    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
-        steps, decoding = self.world.encoder.for_learning(Transitions(*batch))
+    def training_step(self, batch: Any) -> Tensor:
+        steps, decoding = self.world.encoder.for_learning(self._named(batch))
         total, losses = self.objective(self.world, steps)
         total = total if decoding is None else total + decoding
         if not total.isfinite():
@@ -54,21 +78,29 @@ class WorldLearner(lightning.LightningModule):
         return total
 
     def on_validation_start(self) -> None:
-        self._show(self.world.encoder.transitions(self._gather(self.trainer.val_dataloaders)))
+        self._validation = self._gather(self.trainer.val_dataloaders)
+        self._show(self.world.encoder.transitions(self._validation))
 
     def on_validation_end(self) -> None:
         if self._training:
             self._show(self._training)
 
-    def validation_step(self, batch: Sequence[Tensor]) -> None:
-        data = self.world.encoder.transitions(Transitions(*batch))
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        data = self.world.encoder.transitions(self._named(batch))
         _, losses = self.objective(self.world, data)
         named = {f"held_out/{name}": loss for name, loss in losses.items()}
         self.log_dict(named, batch_size=data.rows, sync_dist=True)
 
     def on_train_end(self) -> None:
-        if self.trainer.val_dataloaders is not None:
-            measure_horizon(self.world, self._gather(self.trainer.val_dataloaders))
+        self._measure_horizon()
+
+    def _measure_horizon(self) -> None:
+        if self._validation:
+            measure_horizon(self.world, self._validation)
+
+    def _named(self, batch: Any) -> Transitions:
+        world = self.world
+        return as_transitions(batch, world.observations, world.actions, world.low.dtype)
 
     def _show(self, data: Transitions) -> None:
         """Give the terms the set that their next batches come from."""
@@ -76,16 +108,12 @@ class WorldLearner(lightning.LightningModule):
             for term in self.objective.terms.values():
                 term.prepare(self.world.model, data)
 
-    def _gather(self, loader: Any) -> Transitions:
-        """Everything that a loader holds, in its dataset's order. A jump ends an episode."""
-        batches: Iterable[Sequence[Tensor]] = loader
-        if isinstance(loader, DataLoader):
-            if isinstance(loader.dataset, torch.utils.data.TensorDataset):
-                batches = [loader.dataset.tensors]
-            elif not isinstance(loader.dataset, IterableDataset):
-                size = loader.batch_size and 4096
-                batches = DataLoader(loader.dataset, size, collate_fn=loader.collate_fn)
-        data = Transitions(*map(torch.cat, zip(*batches, strict=True))).to(self.device)
+    def _gather(self, loaders: Any) -> Transitions:
+        """Everything that loaders hold, in their datasets' order. A jump ends an episode."""
+        every = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        batches = [self._named(batch) for loader in every.flattened for batch in _in_order(loader)]
+        data = self.world.checked(Transitions(*map(torch.cat, zip(*batches, strict=True))))
+        data = data.to(self.device)
         jumps = (data.next_states != data.states.roll(-1, 0)).any(-1) & ~data.ends
         if jumps.sum() > data.rows / 2:
             warnings.warn(
@@ -94,3 +122,12 @@ class WorldLearner(lightning.LightningModule):
                 stacklevel=2,
             )
         return data._replace(truncated=data.truncated | jumps)
+
+
+def _in_order(loader: Any) -> Iterable[Any]:
+    """A loader's batches, unshuffled and large."""
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+        return loader
+    if isinstance(loader.dataset, torch.utils.data.TensorDataset):
+        return [loader.dataset.tensors]
+    return DataLoader(loader.dataset, loader.batch_size and 4096, collate_fn=loader.collate_fn)

@@ -1,6 +1,7 @@
 """Collect a little, then update: Algorithm 1 of the paper, with one epoch for each round."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,10 @@ _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
 _WORTH_COMPILING = 6_000  # Updates at the plain ratio; the early rounds add as many again.
+_OUT_OF_BOUNDS = (
+    "The environment leaves the bounds of its observation_space. Its steps are stored and learned "
+    "as they are, but predictions and simulations keep within the bounds. Declare wider ones."
+)
 
 
 class Loop(lightning.LightningModule):
@@ -65,6 +70,9 @@ class Loop(lightning.LightningModule):
             raise VamlError(f"steps and seed cannot be negative; got {steps} and {seed}.")
         if steps and make_env is None:
             raise VamlError("steps needs an environment. Give env.id, or leave steps out.")
+        if steps and not agent.world.has_rewards:
+            raise VamlError("A world without rewards cannot plan, so it learns only from data.")
+        data = None if data is None else agent.world.checked(data)
         if not steps and (data is None or data.rows < 2):
             raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
         self.agent, self.objective = agent, Objective(agent.world, loss, agent.planner)
@@ -171,6 +179,8 @@ class Loop(lightning.LightningModule):
             steps = episodes_of(rows, *codecs).transitions(*codecs)
             steps.truncated[-1] = rows[-1].truncated
             self.replay.add(steps)
+            if not steps.next_states.clamp(*codecs[0].bounds()).equal(steps.next_states):
+                warnings.warn(_OUT_OF_BOUNDS, stacklevel=1)
             rows.clear()
 
     def _seeded(self, *keys: int) -> np.random.Generator:
@@ -182,6 +192,8 @@ class Loop(lightning.LightningModule):
         """Refuse a trainer that cannot run this loop."""
         if self.steps and trainer.world_size > 1:
             raise VamlError("Collecting runs in one process. Use one device, or offline data.")
+        if trainer.limit_train_batches != 1 or isinstance(trainer.limit_train_batches, int):
+            raise VamlError("The loop ends its own rounds. Leave limit_train_batches out.")
         if trainer.precision != "32-true":
             raise VamlError("The loop trains in float32. For lower precision, use model.bfloat16.")
 

@@ -10,6 +10,7 @@ from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import FeatureMap, Features, History
 from vaml.losses import Term
+from vaml.losses.inputs import check_model
 from vaml.models import World
 from vaml.planners import Planner
 
@@ -25,6 +26,7 @@ class Objective(nn.Module):
         self, world: World, terms: Term | Mapping[str, Term], planner: Planner | None = None
     ) -> None:
         super().__init__()
+        check_model(world.model)
         self.terms = {terms.loss.__name__: terms} if isinstance(terms, Term) else dict(terms)
         # Fixed maps and past values are stored and moved here. A critic stays its owner's.
         self.maps: Any = nn.ModuleDict()

@@ -1,20 +1,26 @@
 """One `Trainer.fit` of a loop, into one folder."""
 
-import json
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from lightning import Trainer
+from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
-from vaml.errors import VamlError
-from vaml.training.callbacks import PatientInterrupt, Progress, Recorder
+from vaml.errors import VamlError, check_positive
+from vaml.folders import RUN_FILES, check_free, held
+from vaml.training.callbacks import METRICS, Progress, Recorder, read_metrics
 from vaml.training.checkpoint import CHECKPOINT, restore
-from vaml.training.journal import DATA, Journal
+from vaml.training.journal import Journal
 from vaml.training.loop import Loop
+from vaml.training.signals import PatientSignals
+
+# The others would cut rounds short, or belong to the automatic optimisation that the loop forgoes.
+_TRAINER_OPTIONS = ("num_nodes", "precision", "deterministic", "benchmark", "detect_anomaly")
 
 
 def train(
@@ -27,61 +33,102 @@ def train(
     accelerator: str = "cpu",
     devices: int | list[int] | str = 1,
     strategy: str = "auto",
+    max_time: Any = None,
     on_start: Callable[[], None] | None = None,
     **trainer_options: Any,
 ) -> dict[str, Any]:
     """Run the loop to its end, and return what `metrics.json` holds.
 
-    The agent plays up to `curve_episodes` after each round, and `episodes` after the last.
-    `on_start` is called once the checkpoint and the trainer's options have been accepted.
+    The agent plays up to `curve_episodes` after each round, and `episodes` after the last. No
+    round starts after `max_time`, given as Lightning takes it. `on_start` is called once the
+    checkpoint and the trainer's options have been accepted.
     """
+    check_positive(episodes=episodes)
+    if curve_episodes < 0:
+        raise VamlError(f"curve_episodes must be 0 or more, not {curve_episodes}.")
     out = Path(out)
-    journal = Journal(out)
-    if not resume and any((out / name).exists() for name in (CHECKPOINT, DATA)):
-        raise VamlError(f"{out} already holds a run. Resume it, or choose another folder.")
-    has_trained = (out / "metrics.json").exists() and _metrics(out).get("rounds", 0) > 1
+    recorder = Recorder(Journal(out), episodes, curve_episodes)
+    with warnings.catch_warnings():
+        # The loop draws its own batches, and logs once a round.
+        warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
+        trainer = _trainer(
+            recorder, progress, accelerator, devices, strategy, max_time, trainer_options
+        )
+        loop.check(trainer)
+        with held(out) if trainer.is_global_zero else nullcontext():
+            if resume:
+                _resume(loop, recorder.journal)
+            elif trainer.is_global_zero:
+                check_free(out, RUN_FILES)
+            if not loop.finished:
+                if on_start and trainer.is_global_zero:
+                    on_start()
+                _fit(trainer, loop)
+            elif trainer.is_global_zero:
+                recorder.complete(loop)
+            return read_metrics(out) if trainer.is_global_zero else {}
+
+
+def _resume(loop: Loop, journal: Journal) -> None:
+    out = journal.folder
+    has_trained = (out / METRICS).exists() and read_metrics(out)["rounds"] > 1
     if has_trained and not (out / CHECKPOINT).exists():
         raise VamlError(f"{out} holds a run, but no {CHECKPOINT}. Restore it, or use a new folder.")
-    if resume:
-        restore(loop, journal)
-    if not loop.finished:
-        uses_ddp = strategy == "ddp" or (strategy == "auto" and devices != 1)
-        recorder = Recorder(journal, episodes, curve_episodes)
-        with warnings.catch_warnings():
-            # The loop draws its own batches, and logs once a round.
-            warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
-            trainer = _trainer(
-                accelerator=accelerator,
-                max_epochs=-1,
-                default_root_dir=out,
-                # Lightning's own requeueing would bypass our checkpoint.
-                plugins=SLURMEnvironment(auto_requeue=False) if SLURMEnvironment.detect() else None,
-                # Some losses leave some weights without a gradient.
-                strategy="ddp_find_unused_parameters_true" if uses_ddp else strategy,
-                logger=recorder.logger,
-                callbacks=[recorder, PatientInterrupt(), *[Progress()] * progress],
-                enable_checkpointing=False,
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                devices=devices,
-                **trainer_options,
-            )
-            loop.check(trainer)
-            if on_start and trainer.is_global_zero:
-                on_start()
-            trainer.fit(loop)
-        trainer.strategy.barrier()
-        if not trainer.is_global_zero:
-            return {}
-    return _metrics(out)
+    restore(loop, journal)
 
 
-def _metrics(out: Path) -> dict[str, Any]:
-    return json.loads((out / "metrics.json").read_bytes())
-
-
-def _trainer(**options: Any) -> Trainer:
+def _fit(trainer: Trainer, loop: Loop) -> None:
     try:
-        return Trainer(**options)
-    except (MisconfigurationException, TypeError, ValueError) as error:
+        trainer.fit(loop)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning makes that status 1.
+            raise stop.__context__ from None
+        raise
+    trainer.strategy.barrier()
+
+
+def _trainer(
+    recorder: Recorder,
+    progress: bool,
+    accelerator: str,
+    devices: int | list[int] | str,
+    strategy: str,
+    max_time: Any,
+    options: dict[str, Any],
+) -> Trainer:
+    if unusable := [name for name in options if name not in _TRAINER_OPTIONS]:
+        raise VamlError(
+            f"The loop cannot apply trainer.{unusable[0]}. Set its length with steps, loop.rounds "
+            f"or trainer.max_time. It also takes: {', '.join(_TRAINER_OPTIONS)}."
+        )
+    count = len(devices) if isinstance(devices, list) else devices
+    alone = count == options.get("num_nodes", 1) == 1
+    cluster: Any = None
+    if alone:  # Whatever ranks a cluster has put in the environment.
+        cluster = LightningEnvironment()
+        cluster.set_global_rank(0)
+    elif SLURMEnvironment.detect():  # Lightning's own requeueing would bypass our checkpoint.
+        cluster = SLURMEnvironment(auto_requeue=False)
+    if strategy == "ddp" or (strategy == "auto" and not alone):
+        strategy = "ddp_find_unused_parameters_true"  # Some losses give some weights no gradient.
+    try:
+        callbacks: list[Callback] = [recorder, PatientSignals(), *[Progress()] * progress]
+        if max_time is not None:
+            callbacks.append(Timer(max_time, interval="epoch"))
+        return Trainer(
+            accelerator=accelerator,
+            devices=devices,
+            strategy=strategy,
+            plugins=cluster,
+            min_epochs=1,
+            max_epochs=-1,
+            default_root_dir=recorder.out,
+            logger=recorder.logger,
+            callbacks=callbacks,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            **options,
+        )
+    except (MisconfigurationException, AttributeError, TypeError, ValueError) as error:
         raise VamlError(f"Lightning refuses the trainer's options: {error}") from error

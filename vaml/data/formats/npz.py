@@ -12,6 +12,7 @@ from gymnasium import Space
 
 from vaml.data.arrays import Batch, check_size, map_arrays, named_arrays
 from vaml.errors import VamlError
+from vaml.folders import check_replaceable
 from vaml.spaces import build_space, describe_space
 from vaml.storage import write_atomically
 
@@ -21,6 +22,7 @@ RECORD = "vaml_episodes"
 
 def write_npz(path: str | Path, steps: dict[str, Batch], details: dict[str, Any]) -> None:
     """Store nested arrays, and beside them spaces, tuples of labels and plain values."""
+    check_replaceable(Path(path), "episodes that vaml saved", lambda old: RECORD in npz_shapes(old))
     stored: dict[str, Any] = {}
 
     def store(name: str, array: np.ndarray) -> str:
