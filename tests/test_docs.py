@@ -8,10 +8,13 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 from toys import QUICK
 
 import vaml
 from vaml import registry
+from vaml.networks import Network
+from vaml.training import Loop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,13 +46,21 @@ def test_examples_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "tests/fixtures/agent", "runs/a")
     namespace = {"__name__": "__main__"}
+    registered = sum(map(len, registry._ENTRIES.values()))
     for example in examples(path):
         exec(compile(example, path.name, "exec"), namespace)
-    assert len(namespace) > 2
+    built = [x for x in namespace.values() if type(x).__module__.startswith("vaml.")]
+    assert built or sum(map(len, registry._ENTRIES.values())) > registered
+    for module in filter(lambda x: isinstance(x, torch.nn.Module), built):
+        assert all(weights.isfinite().all() for weights in module.parameters())
+        networks = [part for part in module.modules() if isinstance(part, Network)]
+        assert not (networks and all(network.untrained for network in networks))
 
 
 @pytest.mark.parametrize("place", range(3))
-def test_a_loss_a_model_and_a_planner_each_take_a_file_and_a_config(place, vaml_command):
+def test_a_loss_a_model_and_a_planner_each_take_a_file_and_a_config(
+    place, vaml_command, monkeypatch
+):
     page = ROOT / "docs/architecture.md"
     text = page.read_text("utf-8")
     file, config, options = re.findall(r"^\| `(\w+\.py)` \| `(.*)` holds `(.*)`", text, re.M)[place]
@@ -57,9 +68,15 @@ def test_a_loss_a_model_and_a_planner_each_take_a_file_and_a_config(place, vaml_
     Path("mine", config).parent.mkdir(parents=True)
     Path("mine", config).write_text(options)
     command = re.findall(r"^vaml (train .*)", text, re.M)[place].replace("'", "")
+    loops = []
+    monkeypatch.setattr(Loop, "on_fit_end", lambda loop: loops.append(loop))
     vaml_command(command, QUICK, "steps=30 out=run")
-    assert Path(config).stem in Path("run/config.yaml").read_text()
-    assert abs(vaml.load_agent("run").act([1.0, 0.0, 0.0])) <= 2
+    (loop,) = loops
+    parts = [type(part) for part in loop.agent.modules()]
+    parts += [term.loss for term in loop.objective.terms.values()]
+    assert Path(file).stem in {part.__module__ for part in parts}
+    state = [1.0, 0.0, 0.0]
+    assert vaml.load_agent("run").act(state) == loop.agent.act(state)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -89,7 +89,7 @@ def test_logged_spaces_train_and_simulate(states, actions, vaml_command):
     vaml_command("train", write_log(states, actions), TINY, ONCE)
     assert json.loads(Path("run/metrics.json").read_text())["finished"]
     world = vaml.load_world("run")
-    check_env(vaml.ModelEnv(world))
+    check_env(vaml.ModelEnv(world, branch=False))
     envs = vaml.ModelVectorEnv(world, 3)
     envs.reset(seed=0)
     assert envs.observation_space.contains(envs.step(envs.action_space.sample())[0])

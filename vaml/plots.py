@@ -61,12 +61,15 @@ def learning_curves(groups: Mapping[str, Sequence[Curve]]) -> Figure:
 
 
 def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
-    figure, (coordinates, rollouts) = panels(2)
+    errors = diagnosis.rollout_errors  # There are none without rewards.
+    figure, axes = panels(2 if errors else 1)
+    coordinates, rollouts = axes[0], axes[-1]
     coordinates.bar(range(len(diagnosis.fit)), diagnosis.fit)
     coordinates.set(xlabel="observation coordinate", ylabel="share explained")
     coordinates.set(ylim=(0, 1), title="What the model chose to fit")
     coordinates.xaxis.get_major_locator().set_params(integer=True)
-    errors = diagnosis.rollout_errors
+    if not errors:
+        return figure
     rollouts.plot(range(1, len(errors) + 1), errors, marker=".")
     rollouts.axhline(TOLERANCE, color="grey", linestyle=":", label="trusted below")
     rollouts.set(xlabel="simulated steps", ylabel="reward error / spread of rewards")
