@@ -130,7 +130,31 @@ def test_sweeps_run_through_launchers(launcher):
 
 
 def test_the_slurm_config_composes():
-    assert "SlurmLauncher" in run("train hydra/launcher=slurm --cfg hydra -p hydra.launcher")
+    launcher = run("train hydra/launcher=slurm --cfg hydra -p hydra.launcher")
+    assert "SlurmLauncher" in launcher and "max_num_timeout: 20" in launcher
+
+
+PREEMPTION = """
+import os, pathlib, signal, toys
+
+def hook():
+    if pathlib.Path("sweep/0/checkpoint.pt").exists() and not pathlib.Path("preempted").exists():
+        pathlib.Path("preempted").touch()
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGUSR2)
+
+toys.Rig.hook = hook
+"""
+
+
+@pytest.mark.slow
+def test_a_preempted_job_is_requeued_and_resumes(vaml_command, monkeypatch):
+    options = f"train env.id=Rig-v0 steps=60 {QUICK}"
+    vaml_command(options, "out=whole")
+    Path("preemption.py").write_text(PREEMPTION)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests"])))
+    run(options, "plugins=[preemption] hydra/launcher=submitit_local out=sweep -m")
+    assert Path("preempted").exists() and metrics("sweep/0") == metrics("whole")
 
 
 @pytest.mark.slow

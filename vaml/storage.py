@@ -152,7 +152,7 @@ def _opened(directory: str | Path) -> Iterator[dict[str, Any]]:
     ) as error:
         raise VamlError(
             f"The model in {directory} is damaged ({error}). Restore {CONFIG} and {WEIGHTS} from a "
-            "copy or, if it is a run's, resume the run."
+            "copy or, if they are a run's, remove them and resume the run."
         ) from error
 
 

@@ -41,7 +41,7 @@ def run(config: Config) -> None:
     if config["gamma"] is not None:
         check_gamma(config["gamma"])
 
-    with claimed(out, config, _RESULTS):
+    with claimed(out, config, _RESULTS, resumes=False):
         episodes, usual_gamma = _episodes(config, given)
         if config["data"] is None:
             print(f"Played {summarise(episodes)}")

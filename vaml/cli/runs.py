@@ -22,8 +22,11 @@ READING = ("columns", "types", "encoding", "sep", "decimal", "thousands", "sheet
 
 
 @contextmanager
-def claimed(out: Path, config: Config, results: Iterable[str]) -> Iterator[None]:
-    """Hold a folder for a new run with these files. An error before any is written gives it up."""
+def claimed(out: Path, config: Config, results: Iterable[str], resumes: bool) -> Iterator[None]:
+    """Hold a folder for a new run with these files.
+
+    An error before any is written gives the folder up. So does a signal, unless the run `resumes`.
+    """
     names = (CONFIG, *results)
     check_free(out, names)
     with held(out):
@@ -32,8 +35,8 @@ def claimed(out: Path, config: Config, results: Iterable[str]) -> Iterator[None]
         try:
             (out / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
             yield
-        except Exception:
-            if before.issuperset(out.iterdir()):
+        except BaseException as error:
+            if (isinstance(error, Exception) or not resumes) and before.issuperset(out.iterdir()):
                 with suppress(OSError):
                     (out / CONFIG).unlink()
                     (out / LOCK).unlink(missing_ok=True)

@@ -29,7 +29,7 @@ def run(config: Config) -> None:
     config["env"]["id"] = config["env"]["id"] or (None if config["data"] else "Pendulum-v1")
     if config["steps"] is None:
         config["steps"] = 0 if config["data"] else 2000
-    with claimed(out, config, RUN_FILES) if _is_first_rank(config) else nullcontext():
+    with claimed(out, config, RUN_FILES, resumes=True) if _is_first_rank(config) else nullcontext():
         _train(config, out, given, resume=False)
 
 

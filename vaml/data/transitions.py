@@ -57,16 +57,20 @@ class Transitions(NamedTuple):
         """A `DataLoader` that indexes whole batches, several times faster than row by row."""
         return DataLoader(self.dataset(), None, sampler=_Batches(self.rows, batch_size, shuffle))
 
+    def spaced_episodes(self, share: float) -> Tensor:
+        """Which rows lie in an evenly spaced `share` of the episodes, never the first."""
+        episodes = self.episodes
+        count = int(episodes[-1]) + 1
+        chosen = torch.linspace(count - 1, 1, max(1, round(share * count))).round()
+        return torch.isin(episodes, chosen.to(episodes)) & (episodes > 0)
+
     def split(self, share: float) -> tuple["Transitions", "Transitions"]:
         """Training rows, and about `share` of the rows held out, as evenly spaced episodes.
 
         Where episodes are too few or too uneven for that, the last rows are held out instead.
         """
-        episodes = self.episodes
-        count = int(episodes[-1]) + 1
-        chosen = torch.linspace(count - 1, 1, max(1, round(share * count))).round()
-        held = torch.isin(episodes, chosen.to(episodes))
-        if count > 1 and share / 3 <= held.float().mean() <= min(2.5 * share, (1 + share) / 2):
+        held = self.spaced_episodes(share)
+        if held.any() and share / 3 <= held.float().mean() <= min(2.5 * share, (1 + share) / 2):
             return self.take(~held), self.take(held)
         cut = self.rows - max(1, round(share * self.rows))
         return self.take(slice(cut)), self.take(slice(cut, None))

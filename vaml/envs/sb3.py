@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete, MultiDiscrete, Space
 from gymnasium.vector import AutoresetMode
 
 from vaml.envs.model_env import ModelVectorEnv
@@ -28,25 +28,20 @@ class ModelVecEnv(VecEnv):
         self.env = ModelVectorEnv(
             world, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options
         )
-        self._states, self._choices = _places(world.observations), _places(world.actions)
-        super().__init__(
-            num_envs,
-            self._states or self.env.single_observation_space,
-            self._choices or self.env.single_action_space,
-        )
+        self._states, self._choices = world.observations, world.actions
+        super().__init__(num_envs, _shown_space(self._states), _shown_space(self._choices))
 
     def shown(self, observations: Any) -> Any:
         """A batch of the world's observations, as the agent sees them."""
-        if self._states is None:
+        if not _needs_places(self._states):
             return observations
-        rows = self.env.world.observations.encode(observations)
-        return rows.long().numpy().reshape(len(rows), *self._states.shape)
+        return Codec(self.observation_space).decode(self._states.encode(observations))
 
     def real_actions(self, actions: np.ndarray) -> Any:
         """A batch of the agent's actions, as the world takes them."""
-        if self._choices is None:
+        if not _needs_places(self._choices):
             return actions
-        return self.env.world.actions.decode(Codec(self._choices).encode(actions))
+        return self._choices.decode(Codec(self.action_space).encode(actions))
 
     def reset(self) -> Any:
         observations, _ = self.env.reset(seed=self._seeds[0])
@@ -61,7 +56,7 @@ class ModelVecEnv(VecEnv):
         infos = [{"TimeLimit.truncated": cut} for cut in (truncated & ~terminated).tolist()]
         for row in np.flatnonzero(terminated | truncated):
             last = info["final_obs"][row]
-            infos[row]["terminal_observation"] = self.shown([last])[0] if self._states else last
+            infos[row]["terminal_observation"] = self.shown([last])[0]
         return self.shown(observations), rewards.astype(np.float32), terminated | truncated, infos
 
     def close(self) -> None:
@@ -81,10 +76,13 @@ class ModelVecEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-def _places(codec: Codec) -> Any:
-    """The space of a finite space's indices, or None if it needs no other."""
+def _needs_places(codec: Codec) -> bool:
     space = codec.space
     unusual = isinstance(space, Categories | Record) or np.any(getattr(space, "start", 0))
-    if not (codec.finite and unusual):
-        return None
-    return MultiDiscrete(list(codec.categories)) if space.shape else Discrete(codec.count)
+    return codec.finite and bool(unusual)
+
+
+def _shown_space(codec: Codec) -> Space:
+    if not _needs_places(codec):
+        return codec.copy_space()
+    return MultiDiscrete(list(codec.categories)) if codec.space.shape else Discrete(codec.count)

@@ -4,12 +4,14 @@ import hashlib
 import io
 import pickle
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from vaml.agent import load_agent
+from vaml.data import Transitions
 from vaml.envs.play import rows_of
 from vaml.errors import VamlError
 from vaml.storage import is_whole, write_atomically
@@ -60,7 +62,7 @@ def _load_checkpoint(loop: Loop, directory: Path) -> None:
         state = torch.load(path, "cpu", weights_only=True)
         if state["format"] > FORMAT:
             raise VamlError(f"{path} comes from a newer vaml (format {state['format']}). Upgrade.")
-        if state["offline"] not in (_fingerprint(loop), _sums(loop)):
+        if state["offline"] not in (_fingerprint(loop), *_sums(loop)):
             raise VamlError(
                 f"The data is not what {directory} began with. Restore it, or start a new run."
             )
@@ -97,6 +99,11 @@ def _fingerprint(loop: Loop) -> str:
     return digest.hexdigest()
 
 
-def _sums(loop: Loop) -> list[float]:
-    """What format 1 kept in place of a fingerprint."""
-    return [float(x[:: 1 + len(x) // 1000].double().numpy().sum()) for x in loop.offline or ()]
+def _sums(loop: Loop) -> Iterator[list[float]]:
+    """What format 1 may have kept in place of a fingerprint: sums over its training rows."""
+    parts = [loop.offline or ()]
+    if loop.offline and loop.held_out:  # It held out whole episodes, however uneven.
+        data = Transitions(*map(torch.cat, zip(loop.offline, loop.held_out, strict=True)))
+        parts.append(data.take(~data.spaced_episodes(0.1)))
+    for part in parts:
+        yield [float(x[:: 1 + len(x) // 1000].double().numpy().sum()) for x in part]
