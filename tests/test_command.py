@@ -349,6 +349,7 @@ def test_a_report_has_room_for_many_long_labels(tmp_path):
     groups = {f"seed={i} " + "some.option=value " * 12: [[(1, 0), (2, i)]] for i in range(15)}
     figure = plots.learning_curves(groups)
     plots.save_figure(figure, tmp_path / "report.png")
+    figure.draw_without_rendering()  # Saving laid it out at another resolution.
     curves, legend = figure.axes[0].get_window_extent(), figure.legends[0].get_window_extent()
     assert curves.height > 2 * figure.dpi and not curves.overlaps(legend)
 

@@ -89,10 +89,10 @@ def test_a_combination_learns_or_is_refused(overrides, works):
             loop_of(overrides)
         return
     loop = loop_of(overrides)
-    untrained = weights_of(loop.agent.world.model)
+    zeros = weights_of(loop.agent.world.model) == 0  # Weight decay moves all but these.
     train_briefly(loop)
     assert all(loss.isfinite() for loss in loop.losses.values())
-    assert (untrained != weights_of(loop.agent.world.model)).any()
+    assert weights_of(loop.agent.world.model)[zeros].any()
     observation = loop.agent.world.observations.space.sample()
     assert loop.agent.world.actions.space.contains(loop.agent.act(observation))
 

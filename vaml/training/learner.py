@@ -36,7 +36,6 @@ class WorldLearner(lightning.LightningModule):
         self.world, self.learning_rate = world, learning_rate
         self.objective = Objective(world, loss)
         self._training: Transitions | None = None
-        self._validation: Transitions | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return adam(self.world, self.learning_rate)
@@ -78,8 +77,7 @@ class WorldLearner(lightning.LightningModule):
         return total
 
     def on_validation_start(self) -> None:
-        self._validation = self._gather(self.trainer.val_dataloaders)
-        self._show(self.world.encoder.transitions(self._validation))
+        self._show(self.world.encoder.transitions(self._gather(self.trainer.val_dataloaders)))
 
     def on_validation_end(self) -> None:
         if self._training:
@@ -95,8 +93,8 @@ class WorldLearner(lightning.LightningModule):
         self._measure_horizon()
 
     def _measure_horizon(self) -> None:
-        if self._validation:
-            measure_horizon(self.world, self._validation)
+        if self.world.calibrated and self.trainer.val_dataloaders is not None:
+            measure_horizon(self.world, self._gather(self.trainer.val_dataloaders))
 
     def _named(self, batch: Any) -> Transitions:
         world = self.world
