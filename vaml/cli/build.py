@@ -83,11 +83,10 @@ def _refuse_without_source(config: Config, given: Collection[str]) -> None:
         refuse_unused(given, READING, "without data=")
     if not config["env"]["id"]:
         refuse_unused({*given} - {"env.time_limit"}, ["env"], "without env.id=")
+    online = ["loop.round_steps", "loop.ratio", *["evaluation"] * (not config["env"]["id"])]
     if config["steps"]:
         refuse_unused(given, ["loop.rounds"], "to a run with steps")
-    elif idle := among(
-        given, ["loop.round_steps", "loop.ratio", *["evaluation"] * (not config["env"]["id"])]
-    ):
+    elif idle := among(given, online):
         print(f"An offline run has no use for {', '.join(idle)}.")  # Presets share these.
 
 
@@ -99,9 +98,7 @@ def _refuse_unused_by(model: Model, options: Config, given: Collection[str]) -> 
         refuse_unused(given, [f"model.{name}" for name in changed], "to finite states")
     if isinstance(getattr(model, "natural", None), LinearParameters):
         names = [f"model.{name}" for name in ("width", "depth", "sparsity", "bfloat16")]
-        refuse_unused(
-            given, names, "to a table or a linear model, only to a network such as model=gaussian"
-        )
+        refuse_unused(given, names, "to a table or a linear model, which has no network")
 
 
 def _task(
@@ -131,13 +128,9 @@ def _learn_dynamics_alone(config: Config, given: Collection[str]) -> None:
             "steps and planner out."
         )
     config["planner"] = {"name": "random"}
-    if (
-        not among(given, ["loss"])
-        and config["features"]["name"] == "planner"
-        and not config["critic"]
-    ):
-        config["loss"].pop("vaml", None)
-        config["loss"] = config["loss"] or {"mle": {"name": "likelihood", "weight": 1.0}}
+    has_value = config["critic"] or config["features"]["name"] != "planner"
+    if list(config["loss"]) == ["vaml"] and not (has_value or among(given, ["loss"])):
+        config["loss"] = {"mle": {"name": "likelihood", "weight": 1.0}}
     if config["encoder"]["name"] == "auto":  # A latent state keeps what rewards depend on.
         config["encoder"]["name"] = "none"
 

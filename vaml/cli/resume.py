@@ -41,8 +41,10 @@ def resumed_config(out: Path, current: Config, given: set[str]) -> Config:
             )
     if any(bool(config[name]) != bool(before[name]) for name in ("steps", "data")):
         raise VamlError(f"{out} cannot gain or lose its data or its steps. Start a new run.")
-    code = [*CODE_OPTIONS, *["env.id"] * names_module(before["env.id"])]
-    if absent := [f"{name}={before[name]}" for name in code if before[name] and not now[name]]:
+    code = {name: (config[name], current[name]) for name in CODE_OPTIONS}
+    if names_module(config["env"]["id"]):
+        code["env.id"] = config["env"]["id"], current["env"]["id"]
+    if absent := [f"{name}={old}" for name, (old, new) in code.items() if old and old != new]:
         raise VamlError(
             f"{out} began with {' '.join(absent)}, and a stored run may not import code. "
             "If you trust it, give that again."
