@@ -15,16 +15,16 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
 
 
 def upper_spread(values: Tensor) -> Tensor:
-    """The median of `[N]`, and the root mean square distance of the values above it, `[2]`.
+    """The upper quartile of `[N]`, and twice the root mean square distance of those above, `[2]`.
 
-    Far lower values hardly count, so a few disasters do not hide the differences between good
-    outcomes. Where none lies above the median, those below it are measured.
+    Far lower values hardly count, so disasters do not hide the differences between good outcomes.
+    Where none lies above the quartile, those below it are measured.
     """
-    median = values.median()
-    gaps = values - median
+    quartile = values.sort().values[3 * len(values) // 4]
+    gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
-    unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
-    return torch.stack([median, unit.maximum(0.01 * gaps.abs().mean())])
+    unit = 2 * ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
+    return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):
@@ -44,6 +44,10 @@ class Scale(nn.Module):
         self.register_buffer("goal", torch.zeros(2))
 
     @property
+    def centre(self) -> Tensor:
+        return self.current[0]
+
+    @property
     def unit(self) -> Tensor:
         return self.current[1]
 
@@ -58,7 +62,7 @@ class Scale(nn.Module):
 
     def forward(self, outputs: Tensor) -> Tensor:
         below = (outputs / _KNEE).clamp(-12, 0).sinh()
-        return torch.addcmul(self.current[0], outputs.relu().add(below, alpha=_KNEE), self.unit)
+        return torch.addcmul(self.centre, outputs.relu().add(below, alpha=_KNEE), self.unit)
 
     def slope(self, outputs: Tensor) -> Tensor:
         """dy/do, without gradient: the size of an error that counts as one at these outputs."""
