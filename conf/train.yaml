@@ -35,7 +35,7 @@ heads:
 loop:
   round_steps: 200
   updates: 500  # The fewest in a round.
-  ratio: 0.6  # Updates for each real step.
+  ratio: 1.0  # Updates for each real step.
   rounds: 20  # Offline only.
   batch_size: 128
   learning_rate: 0.002  # The world's.

@@ -73,15 +73,19 @@ def after_episodes(returns):
 
 
 def test_the_best_agent_stands_in_after_a_collapse_but_not_after_a_recovery():
-    climb = [100, 900, 3000, 3100, 3050]
+    climb = [2000, 2400, 3000, 3100, 3050]
     assert after_episodes([*climb, 3030]) == 5
-    assert after_episodes([*climb, 1200]) == 4
+    assert after_episodes([*climb, 1200, 1100]) == 4
     assert after_episodes([*climb, 1200, 3040, 3020, 3030]) == 8
+
+
+def test_bad_luck_brings_back_no_old_agent():
+    assert after_episodes([0, 900, 0, 900, 0, 900, 0, 900, 900, 900, 0, 900]) == 11
 
 
 def test_a_collapsed_run_ends_with_its_best_agent():
     loop = loop_on(steps=10, updates=2)
-    loop.best.stand_in = {name: 0 * x for name, x in loop.agent.state_dict().items()}
+    loop.best.stand_in = {name: 0 * x for name, x in loop.agent.planner.state_dict().items()}
     assert not fit(loop).agent.planner.policy.average.first.any()
 
 

@@ -68,7 +68,7 @@ def test_a_scale_learns_the_mean_of_skewed_targets():
 
 @pytest.mark.parametrize(
     ("values", "expected"),
-    [([0, 0, 0, 0, 2], [0, 4]), ([0, 2, 2, 2, 2], [2, 4]), ([-99, -9, -5, -2, -1], [-2, 2])],
+    [([0, 0, 0, 0, 2], [0, 2]), ([0, 2, 2, 2, 2], [2, 2]), ([-99, -9, -5, -2, -1], [-2, 1])],
 )
 def test_the_unit_of_a_scale_is_that_of_the_better_outcomes(values, expected):
     assert upper_spread(torch.tensor(values).float()).tolist() == expected

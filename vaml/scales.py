@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_KNEE = 3.0  # This many units below the centre, a `Scale` starts to grow exponentially.
+_KNEE = 6.0  # This many units below the centre, a `Scale` starts to grow exponentially.
 _DRIFT = 0.005
 
 
@@ -15,7 +15,7 @@ def spread(values: Tensor, fallback: float = 1.0, magnitude: Tensor | None = Non
 
 
 def upper_spread(values: Tensor) -> Tensor:
-    """The upper quartile of `[N]`, and twice the root mean square distance of those above, `[2]`.
+    """The upper quartile of `[N]`, and the root mean square distance of those above, `[2]`.
 
     Far lower values hardly count, so disasters do not hide the differences between good outcomes.
     Where none lies above the quartile, those below it are measured.
@@ -23,14 +23,14 @@ def upper_spread(values: Tensor) -> Tensor:
     quartile = values.sort().values[3 * len(values) // 4]
     gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
-    unit = 2 * ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
+    unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
     return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):
     """Turns a network's output o into a reward or a value: y = centre + unit·g(o).
 
-    g(o) is o above zero and 3 sinh(o/3) below, so one network resolves both small differences
+    g(o) is o above zero and 6 sinh(o/6) below, so one network resolves both small differences
     near the best outcomes and losses a thousand times larger. Centre and unit drift towards the
     last `aim`, a little with each update, and the network keeps up.
     """

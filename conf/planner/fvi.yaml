@@ -4,7 +4,7 @@ epsilon: 0.0
 width: 128
 sparsity: 4.0
 averaging: 0.05
-policy_averaging: 0.02
+policy_averaging: 0.01
 rollout: 3  # Model steps in each backup.
 trace_decay: 0.9
 randomness: null  # 0.5 for a Box, and 0.2 for discrete actions.

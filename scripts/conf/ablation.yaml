@@ -1,6 +1,6 @@
 defaults: [quiet, _self_]
 
-seeds: [1, 2, 3]
+seeds: [11, 12, 13]
 only: ""  # A regular expression for the tasks to run.
 train: true  # False only reports what is finished.
 episodes: 20
@@ -8,6 +8,9 @@ jobs: 2
 out: runs/ablation
 
 tasks:
+  Pendulum, 100 distractors:
+    env: {id: Pendulum-v1, distractors: 100}
+    steps: 2000
   cheetah-run, 50 distractors:
     env: {id: "shimmy:dm_control/cheetah-run-v0", repeat: 2, distractors: 50}
     steps: 25000

@@ -1,6 +1,6 @@
 defaults: [quiet, _self_]
 
-seeds: [1, 2, 3]
+seeds: [11, 12, 13]
 only: ""  # A regular expression for the tasks to run.
 train: true  # False only reports what is finished.
 episodes: 20

@@ -1,6 +1,7 @@
 """Making real environments."""
 
 import os
+import warnings
 from typing import Any
 
 import gymnasium
@@ -34,7 +35,8 @@ def make_env(
         os.environ.setdefault("MUJOCO_GL", "disable")  # Else it looks for a screen on import.
     try:
         options = {"max_episode_steps": time_limit, "disable_env_checker": True, **(kwargs or {})}
-        env = gymnasium.make(id, **options)
+        with warnings.catch_warnings():  # Importing dm_control turns on all deprecation warnings.
+            env = gymnasium.make(id, **options)
     except Exception as error:  # Each environment has its own way to reject an argument.
         named = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
         hint = "".join(f" {install_hint(extra)}" for extra in ["control"] * is_control or named[:1])

@@ -12,7 +12,7 @@ from vaml.distributions import Finite, Piecewise, normal_of
 from vaml.errors import VamlError, check_positive
 from vaml.registry import register
 from vaml.scales import spread
-from vaml.spaces import Codec
+from vaml.spaces import Codec, observation_codec
 
 
 class FeatureMap(nn.Module):
@@ -178,7 +178,7 @@ class Aggregation(FeatureMap):
         super().__init__()
         if not states.finite:
             raise VamlError(f"An aggregation needs finite states, not {states.space}. Use a grid.")
-        self.states = states
+        self.states = observation_codec(states.space)
         cells = states.count if cells is None else cells
         if isinstance(cells, int):
             check_positive(cells=cells)

@@ -9,6 +9,7 @@ from vaml.data import Transitions
 from vaml.distributions import continuous_part
 from vaml.features import Features, evaluate
 from vaml.features.relevance import relevance
+from vaml.losses.inputs import checked, predicted
 from vaml.losses.value_aware import value_aware
 from vaml.models import Transition
 from vaml.registry import register
@@ -34,7 +35,8 @@ def anchored(
     w are `anchor_weights`. A young value ignores much that a better one will need. The anchor has
     the model fit that too, and gives it a spread as wide as its errors.
     """
-    law = model(batch.states, batch.actions)
+    batch = checked(model, batch)
+    law = predicted(model, batch)
     loss = value_aware(lambda *_: law, batch, features, samples)
     continuous = continuous_part(law)
     if continuous is None:

@@ -8,6 +8,7 @@ from vaml.distributions import draw
 from vaml.errors import check_positive
 from vaml.features import Features, evaluate
 from vaml.features.expectation import is_smooth
+from vaml.losses.inputs import checked
 from vaml.losses.value_aware import value_aware
 from vaml.models import Model
 from vaml.registry import register
@@ -24,6 +25,7 @@ def multi_step(
     the noise in x', and replaying them would teach the model to undo that reaction.
     """
     check_positive(horizon=horizon)
+    batch = checked(model, batch)
     device = batch.states.device
     actions = batch.actions[torch.randint(batch.rows, (horizon - 1, batch.rows), device=device)]
     noise = torch.randn(horizon - 1, *batch.states.shape, device=device)

@@ -11,7 +11,7 @@ from torch.distributions import Distribution
 from vaml.data import Transitions
 from vaml.distributions import Finite, Product
 from vaml.errors import check_positive
-from vaml.spaces import Codec
+from vaml.spaces import Codec, observation_codec
 
 Transition = Callable[[Tensor, Tensor], Any]
 """All that a loss needs of a model: states and actions → a `Distribution` of next states."""
@@ -23,6 +23,7 @@ class Model(nn.Module):
     def __init__(self, states: Codec, actions: Codec, members: int) -> None:
         super().__init__()
         check_positive(members=members)
+        observation_codec(states.space)  # Refuses a space past the size limits.
         self.states, self.actions, self.members = states, actions, members
 
     def calibrate(self, data: Transitions) -> None:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,13 +43,13 @@ class FittedValueIteration(Planner):
     of a balancing task tie, and errors decide where the agent drifts.
 
     It explores at random for `random_steps`, and for as long as rewards show only a cost of
-    acting. While every step has paid the same, all policies tie, and it seeks novel states.
+    acting. While every step has paid the same, all policies tie, and it also seeks novelty.
     """
 
     compilable = improves_online = True
     log_temperature: Tensor
     entropy: Tensor  # π's target.
-    bounds: Tensor  # Of any value.
+    bounds: Tensor  # Of the value, so that its errors cannot feed on themselves.
     least_unit: Tensor  # Of the value's scale.
     curiosity: Tensor  # The weight of novelty in the reward.
     wandering: Tensor
@@ -62,7 +63,7 @@ class FittedValueIteration(Planner):
         width: int = 128,
         sparsity: float = 4.0,
         averaging: float = 0.05,
-        policy_averaging: float = 0.02,
+        policy_averaging: float = 0.01,
         rollout: int = 3,
         trace_decay: float = 0.9,
         randomness: float | None = None,
@@ -94,6 +95,7 @@ class FittedValueIteration(Planner):
         self.register_buffer("least_unit", torch.tensor(1.0))
         self.register_buffer("curiosity", torch.tensor(0.0))
         self.register_buffer("wandering", torch.tensor(True))
+        self._seeks_novelty: bool | None = None
         self._latest: tuple[Tensor, Tensor] | None = None  # For the scale and the temperature.
 
     def prepare(self, world: World, data: Transitions) -> None:
@@ -107,9 +109,10 @@ class FittedValueIteration(Planner):
         unit = unit if unit else typical.abs() if typical and data.terminated.any() else unit + 1
         self.curiosity.copy_(unit * all_tie)
         self.wandering.fill_(data.rows < self.random_steps or (uninformative and not all_tie))
-        self.bounds.copy_(value_bounds(data.rewards, self.gamma))
-        self.bounds[0] -= self.curiosity / (1 - self.gamma)
-        self.least_unit.copy_(3 * unit)
+        # With room to spare: a V that a slightly optimistic reward presses flat guides nowhere.
+        extremes = torch.stack([data.rewards.min() - unit, data.rewards.max() + unit])
+        self.bounds.copy_(value_bounds(extremes, self.gamma))
+        self.least_unit.copy_(1.5 * unit)
         if not self.value.scale.unit:
             lifetime = 1 / (1 - self.gamma * (~data.terminated).float().mean())
             self.value.scale.aim(torch.stack([typical * lifetime, self.least_unit]))
@@ -148,7 +151,19 @@ class FittedValueIteration(Planner):
 
     @property
     def guided(self) -> bool:
-        return not self.wandering
+        return not (self.wandering or self.curiosity)
+
+    def reset(self) -> None:
+        super().reset()
+        self._seeks_novelty = None
+
+    def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
+        if self._seeks_novelty is None:  # In half the episodes: it shuns places that luck finds.
+            curious = bool(self.curiosity and not self.wandering)
+            self._seeks_novelty = curious and rng.random() < 0.5
+        if self._seeks_novelty:
+            return self.act_noisily(world, state)
+        return super().explore(world, state, rng)
 
     def act_noisily(self, world: World, states: Tensor) -> Tensor:
         return self._sample(self.policy.average(states))[0]

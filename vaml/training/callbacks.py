@@ -20,7 +20,6 @@ from vaml.training.checkpoint import save_checkpoint
 from vaml.training.collector import SAVE_SECONDS
 from vaml.training.journal import Journal
 from vaml.training.loop import Loop
-from vaml.training.selection import with_state
 
 METRICS = "metrics.json"
 _CURVE_STEPS = 1000  # A point of the curve starts no episode after so many steps.
@@ -50,7 +49,7 @@ class Recorder(Callback):
         if not trainer.is_global_zero or (loop.collector.backlog and not loop.finished):
             return
         self._save_steps(loop, merge=loop.finished)
-        with with_state(loop.agent, loop.best.stand_in):
+        with loop.as_saved():
             scores, diagnosis = self._evaluate(loop)
             if "return" in scores:
                 loop.curve = [x for x in loop.curve if x[0] < loop.env_steps or not loop.steps]
@@ -75,7 +74,7 @@ class Recorder(Callback):
 
     def complete(self, loop: Loop) -> None:
         """Write again what a finished run's folder has lost."""
-        with with_state(loop.agent, loop.best.stand_in):
+        with loop.as_saved():
             if not storage.is_whole(self.out):
                 self._save_agent(loop.agent)
             if not (self.out / METRICS).exists():

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import gymnasium
@@ -26,7 +27,7 @@ from vaml.training.update import Update
 _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
-_WORTH_COMPILING = 6_000  # Updates at the plain ratio; the early rounds add as many again.
+_WORTH_COMPILING = 10_000  # Updates at the plain ratio; the early rounds add as many again.
 _OUT_OF_BOUNDS = (
     "The environment leaves the bounds of its observation_space. Its steps are stored and learned "
     "as they are, but predictions and simulations keep within the bounds. Declare wider ones."
@@ -41,7 +42,7 @@ class Loop(lightning.LightningModule):
     far if that is more. It makes at least `updates` updates, which raises the ratio while there is
     little data, and its last ones slow down so that it ends with a settled agent.
 
-    Without `steps` there are `rounds` rounds, and a tenth of the episodes is held out.
+    Without `steps` there are `rounds` rounds, and a tenth of the steps is held out.
 
     `compile` passes the losses to `torch.compile`; by default, in runs long enough to repay that.
     All randomness follows from `seed` and the numbers of the round and the step.
@@ -58,7 +59,7 @@ class Loop(lightning.LightningModule):
         rounds: int = 20,
         round_steps: int = 200,
         updates: int = 500,
-        ratio: float = 0.6,
+        ratio: float = 1.0,
         batch_size: int = 128,
         learning_rate: float = 2e-3,
         compile: bool | None = None,
@@ -87,9 +88,8 @@ class Loop(lightning.LightningModule):
             self.replay.add(Transitions.concatenate([self.offline]))
         self.collector, self.best = Collector(make_env), BestAgent()
         self.update = Update(agent, self.objective, learning_rate)
-        if compile or (
-            compile is None and (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
-        ):
+        is_long = (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
+        if is_long if compile is None else compile:
             self.update.compile()
         agent.planner.collecting = bool(steps)
         self.round, self.automatic_optimization = 0, False
@@ -135,7 +135,16 @@ class Loop(lightning.LightningModule):
                 self._learn([1.0] * (int((1 - _SETTLING) * self._ratio * taken) - self._made))
         self._remember(rows)
         if guided and self.agent.planner.improves_online and not self.finished:
-            self.best.record(self.agent, total, length)
+            self.best.record(self._actor, total, length)
+
+    def as_saved(self) -> AbstractContextManager[None]:
+        """Within this, the agent has the weights that did well in training."""
+        return with_state(self._actor, self.best.stand_in)
+
+    @property
+    def _actor(self) -> torch.nn.Module:
+        """What acting depends on. Latent states tie the planner to the world of its time."""
+        return self.agent if self.agent.world.encoder.latent else self.agent.planner
 
     @property
     def _ratio(self) -> float:
@@ -211,7 +220,7 @@ class Loop(lightning.LightningModule):
     def on_train_end(self) -> None:
         self.collector.close()
         if self.best.stand_in:
-            self.agent.load_state_dict(self.best.stand_in)
+            self._actor.load_state_dict(self.best.stand_in)
 
     def get_extra_state(self) -> dict[str, Any]:
         counts = {"round": self.round, "env_steps": self.env_steps}

@@ -14,18 +14,21 @@ class BestAgent:
     """Chooses the weights to save by the training episodes that they played.
 
     Those are the weights that ended the last episode, unless the last stretch of episodes is
-    clearly worse than the best one: by two standard errors of that one's mean, and by a fiftieth
-    of all that was gained. Then they are the weights that ended the best stretch.
+    clearly worse than the best one: by twice what luck explains, and by a fiftieth of all that was
+    gained. Then they are the weights that ended the best stretch.
     """
 
     def __init__(self) -> None:
         self.stretch: list[tuple[float, int]] = []  # Returns and lengths.
-        self.worst, self.best, self.bar = np.inf, -np.inf, -np.inf
+        self.variance = 0.0  # Of a return, from the differences between recent neighbours.
+        self.worst, self.best, self.best_floor = np.inf, -np.inf, -np.inf
         self.best_weights: dict[str, Tensor] | None = None
         self.stand_in: dict[str, Tensor] | None = None  # None until there is a whole stretch.
 
     def record(self, agent: nn.Module, total: float, length: int) -> None:
         """Count an episode that the agent has just played to its end."""
+        if self.stretch:
+            self.variance += 0.1 * ((total - self.stretch[-1][0]) ** 2 / 2 - self.variance)
         self.stretch.append((total, length))
         steps = sum(length for _, length in self.stretch)
         while len(self.stretch) > _EPISODES and steps - self.stretch[0][1] >= _STEPS:
@@ -35,10 +38,11 @@ class BestAgent:
         returns = np.array([total for total, _ in self.stretch])
         mean, error = float(returns.mean()), float(returns.std(ddof=1) / len(returns) ** 0.5)
         self.worst = min(self.worst, mean)
-        if mean - error > self.best:  # A steady stretch counts for more than one lucky episode.
-            self.best, self.best_weights = mean - error, copy_of_state(agent)
-            self.bar = mean - max(2 * error, 0.02 * (mean - self.worst))
-        self.stand_in = self.best_weights if mean < self.bar else copy_of_state(agent)
+        latest = copy_of_state(agent)
+        if mean - error > self.best_floor:  # A steady stretch beats one with a lucky episode.
+            self.best, self.best_floor, self.best_weights = mean, mean - error, latest
+        margin = max(2 * (self.variance / len(returns)) ** 0.5, 0.02 * (self.best - self.worst))
+        self.stand_in = self.best_weights if mean < self.best - margin else latest
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
