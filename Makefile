@@ -13,7 +13,7 @@ $(STAMP): pyproject.toml constraints.txt
 
 run: $(STAMP)
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
-	$(BIN)/vaml train -m experiment=distractors loss=vaml,mle out=$$out && \
+	$(BIN)/vaml train -m experiment=distractors steps=1400 loss=vaml,mle out=$$out && \
 	$(BIN)/vaml report runs=$$out
 
 test: $(STAMP)

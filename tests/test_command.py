@@ -89,6 +89,7 @@ def test_runs_never_share_or_overwrite_a_folder(vaml_command):
         ("+model.widht=3", "model.widht"),
         ("+loss.mle.weight=1", r"loss=\[vaml,mle\]"),
         ("planner.gamma=1.5", "gamma"),
+        ("planner.tremble=0.2", "set randomness"),
         ("env.id=FrozenLake-v1 planner.width=32", "add planner=fvi"),
         ("env.id=FrozenLake-v1 +planner.optimsm=2", "planner.optimsm"),
         ("reward=toys:missing", "toys:missing"),

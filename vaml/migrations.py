@@ -75,7 +75,8 @@ def migrate_run(config: dict[str, Any]) -> None:
         config["env"]["noise"] = 0.0  # Which had no effect, and is now refused.
     planner = config["planner"]
     if planner["name"] in ("auto", "fvi", "cem", "mppi"):
-        planner.pop("jitter", None)
+        for name in ("jitter", "tremble"):
+            planner.pop(name, None)
     if planner["name"] in ("cem", "mppi"):
         planner["base"] = "fvi"
     for options in (config["model"], config["heads"], planner):

@@ -169,10 +169,11 @@ def _suit_latent_states(config: Config) -> None:
 def _drop_foreign_options(options: Config, chosen: str) -> None:
     """`options` hold the defaults of `fvi`, and whatever the user changed or added."""
     own = _parameters("planner", chosen)
-    if options["gamma"] is None:
+    if options.get("gamma") is None:
         options["gamma"] = own.get("gamma", _parameters("planner", "fvi")["gamma"]).default
+    known = {*own, *(signature(PredictiveControl).parameters if "base" in options else [])}
     for name, parameter in _parameters("planner", "fvi").items():
-        if name not in own and options.pop(name, parameter.default) != parameter.default:
+        if name not in known and options.pop(name, parameter.default) != parameter.default:
             raise VamlError(
                 f"The planner here is {chosen}, which has no {name}. Leave planner.{name} out, "
                 f"or add {'planner.base' if 'base' in options else 'planner'}=fvi."

@@ -67,13 +67,15 @@ class FittedValueIteration(Planner):
         rollout: int = 3,
         trace_decay: float = 0.9,
         randomness: float | None = None,
-        tremble: float = 0.1,
+        tremble: float | None = None,
         random_steps: int | None = None,
         learning_rate: float = 1e-3,
     ) -> None:
         super().__init__(states, actions, gamma, epsilon)
         check_positive(rollout=rollout, averaging=averaging, policy_averaging=policy_averaging)
         check_positive(learning_rate=learning_rate)
+        if tremble is not None and not actions.finite:
+            raise VamlError("tremble is for discrete actions. For a Box, set randomness instead.")
         if randomness is None:
             randomness = 0.2 if actions.finite else 0.5
         if not (0 < randomness < 1 and 0 <= trace_decay <= 1):
@@ -84,7 +86,7 @@ class FittedValueIteration(Planner):
         self.rollout, self.trace_decay, self.learning_rate = rollout, trace_decay, learning_rate
         self.random_steps = default_random_steps(actions) if random_steps is None else random_steps
         self.law = Categorical(actions) if actions.finite else SquashedGaussian(actions)
-        self.tremble, self.randomness = tremble, randomness
+        self.tremble, self.randomness = 0.1 if tremble is None else tremble, randomness
         self.value: Value = Value(states, width, sparsity, averaging)
         self.features = self.value.features
         network = Network([states], self.law.size, width, sparsity=sparsity, layer_norm=True)

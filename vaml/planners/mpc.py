@@ -66,8 +66,9 @@ class PredictiveControl(Planner):
         iterations: int = 3,
         particles: int | None = None,
         from_policy: bool = True,
+        epsilon: float = 0.1,
     ) -> None:
-        super().__init__(base.states, base.actions, base.gamma, max(base.epsilon, 0.1))
+        super().__init__(base.states, base.actions, base.gamma, epsilon)
         check_positive(horizon=horizon, population=population, iterations=iterations)
         self.base, self.horizon, self.population = base, horizon, population
         self.iterations, self.particles, self.from_policy = iterations, particles, from_policy
