@@ -33,5 +33,5 @@ def offset_pendulum(offset: float = -1000.0) -> gymnasium.Env:
     return gymnasium.wrappers.TransformReward(pendulum, lambda reward: float(reward) + offset)
 
 
-gymnasium.register("Mixer-v0", Mixer, max_episode_steps=40)
-gymnasium.register("OffsetPendulum-v0", offset_pendulum, max_episode_steps=200)
+gymnasium.register("Mixer-v0", f"{__name__}:Mixer", max_episode_steps=40)
+gymnasium.register("OffsetPendulum-v0", f"{__name__}:offset_pendulum", max_episode_steps=200)

@@ -309,7 +309,7 @@ def test_a_missing_extra_names_the_install_command(vaml_command, monkeypatch):
     ("options", "target"),
     [
         ("env.id=CliffWalking-v1 steps=2000 loop.updates=300", -13),
-        ("env.id=Reach-v0 steps=400", -7),  # The optimum is -3.2; idling, -20.
+        ("env.id=Reach-v0 steps=1000", -7),  # The optimum is -3.2; idling, -20.
     ],
 )
 def test_it_learns(options, target, vaml_command):

@@ -94,6 +94,6 @@ def test_history_keeps_past_values():
     value = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
     history = History(value, 3)
     for weight in (1.0, 2.0, 3.0, 4.0):
-        history.remember()
+        history.remember(value)
         value.weight.fill_(weight)
-    assert history(torch.ones(1, 1)).tolist() == [[2.0, 3.0, 4.0]]
+    assert history(value, torch.ones(1, 1)).tolist() == [[2.0, 3.0, 4.0]]

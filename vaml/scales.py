@@ -18,13 +18,14 @@ def upper_spread(values: Tensor) -> Tensor:
     """The upper quartile of `[N]`, and the root mean square distance of those above, `[2]`.
 
     Far lower values hardly count, so disasters do not hide the differences between good outcomes.
-    Where none lies above the quartile, those below it are measured.
+    Where none lies above the quartile, those below it are measured. The result is at least a
+    fiftieth of the mean distance, or a solved task would be all about its rounding.
     """
     quartile = values.sort().values[3 * len(values) // 4]
     gaps = values - quartile
     counted = (gaps > 0).where((gaps > 0).any(), gaps < 0)
     unit = ((gaps * counted).square().sum() / counted.sum().clamp(min=1)).sqrt()
-    return torch.stack([quartile, unit.maximum(0.003 * gaps.abs().mean())])
+    return torch.stack([quartile, unit.maximum(0.02 * gaps.abs().mean())])
 
 
 class Scale(nn.Module):

@@ -1,6 +1,6 @@
 defaults: [quiet, _self_]
 
-seeds: [11, 12, 13]
+seeds: [21, 22, 23]
 only: ""  # A regular expression for the tasks to run.
 train: true  # False only reports what is finished.
 episodes: 20

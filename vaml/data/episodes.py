@@ -112,8 +112,8 @@ class Episodes:
         if not kept.any():
             raise VamlError("No step in this data has a next state. Log the next states too.")
         truncated = self.truncated | (np.roll(~kept, -1) & ~self.terminated)
-        states = self.observation_space or (self.labels and Labels(self.labels))
-        actions = self.action_space or (self.action_labels and Labels(self.action_labels))
+        states = Labels(self.labels) if self.labels else self.observation_space
+        actions = Labels(self.action_labels) if self.action_labels else self.action_space
         transitions = Transitions(
             _encode("observations", self.observations, states, observation_codec),
             _encode("actions", self.actions, actions, action_codec),

@@ -77,7 +77,7 @@ class FittedValueIteration(Planner):
         if tremble is not None and not actions.finite:
             raise VamlError("tremble is for discrete actions. For a Box, set randomness instead.")
         if randomness is None:
-            randomness = 0.2 if actions.finite else 0.5
+            randomness = 0.2 if actions.finite else 0.35
         if not (0 < randomness < 1 and 0 <= trace_decay <= 1):
             raise VamlError(
                 f"randomness must be in (0, 1) and trace_decay in [0, 1], not {randomness} and "

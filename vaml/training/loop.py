@@ -127,7 +127,7 @@ class Loop(lightning.LightningModule):
             return self._learn([1.0] * int(np.ceil(min(_BLOCK, (1 - _SETTLING) * self.updates))))
         most = min(max(1000, self.env_steps // 2), self.steps - self.env_steps)
         rows, total, length, guided = list[Row](), 0.0, 0, self.agent.planner.guided
-        for row in self.collector.play(self.agent, most, self._seeded()):
+        for row in self.collector.play(self.agent, most, self._reseed()):
             rows.append(row)
             total, length, taken = total + row.reward, length + 1, self.env_steps - self._first_step
             if self.round and taken % _BLOCK == 0:
@@ -152,7 +152,7 @@ class Loop(lightning.LightningModule):
 
     def _learn(self, paces: list[float], prepare: bool = False) -> None:
         """An update at each of these multiples of the learning rates."""
-        torch.manual_seed(int(self._seeded(self._made, 1).integers(2**63)))
+        self._reseed(self._made, 1)
         world = self.agent.world
         if prepare or not self._made:
             observed = self.replay.summary().to(self.device)
@@ -192,10 +192,12 @@ class Loop(lightning.LightningModule):
                 warnings.warn(_OUT_OF_BOUNDS, stacklevel=1)
             rows.clear()
 
-    def _seeded(self, *keys: int) -> np.random.Generator:
-        return np.random.default_rng(
-            [self.seed, self.round, self.env_steps, self.global_rank, *keys]
-        )
+    def _reseed(self, *keys: int) -> np.random.Generator:
+        """Seed torch, and give a NumPy generator, from nothing that a resumed run would lack."""
+        place = [self.seed, self.round, self.env_steps, self.global_rank]
+        rng = np.random.default_rng([*place, *keys])
+        torch.manual_seed(int(rng.integers(2**63)))
+        return rng
 
     def check(self, trainer: lightning.Trainer) -> None:
         """Refuse a trainer that cannot run this loop."""
