@@ -108,7 +108,8 @@ class FittedValueIteration(Planner):
         typical, unit = upper_spread(data.rewards)
         uninformative = self.collecting and is_uninformative(data, self.actions)
         all_tie = uninformative and not unit
-        unit = unit if unit else typical.abs() if typical and data.terminated.any() else unit + 1
+        if not unit:  # Every step pays the same, so only termination can make a difference.
+            unit = typical.abs() if typical and data.terminated.any() else torch.ones_like(unit)
         self.curiosity.copy_(unit * all_tie)
         self.wandering.fill_(data.rows < self.random_steps or (uninformative and not all_tie))
         # With room to spare: a V that a slightly optimistic reward presses flat guides nowhere.
@@ -223,12 +224,10 @@ class FittedValueIteration(Planner):
             following = following + self.trace_decay * surplus
         if self.states.categories and torch.is_grad_enabled():  # A score-function gradient.
             score = discrete_log_prob(law, next_states)
-            following = (
-                following + (score - score.detach()) * (following - self._value(states)).detach()
-            )
-        rewards = outcome.mean_reward - self.curiosity * familiarity(
-            next_states, self.policy.average
-        )
+            advantage = (following - self._value(states)).detach()
+            following = following + (score - score.detach()) * advantage
+        penalty = self.curiosity * familiarity(next_states, self.policy.average)
+        rewards = outcome.mean_reward - penalty
         return torch.addcmul(rewards, outcome.continuation, following, value=self.gamma)
 
     def _value(self, states: Tensor) -> Tensor:
