@@ -1,8 +1,8 @@
 """From a training config to a `Loop`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import partial
-from inspect import Parameter, signature
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ import torch
 
 from vaml import registry
 from vaml.agent import Agent
+from vaml.cli.components import construct, parameters_of
 from vaml.cli.options import Config, among, check_options, refuse_unused
+from vaml.cli.planning import build_planner, resolve_planner, takes_features
 from vaml.cli.plugins import import_plugins, user_function
 from vaml.cli.runs import READING, read_data, saved_codecs
 from vaml.cli.tasks import check_spaces
@@ -23,10 +25,8 @@ from vaml.losses import Term, likelihood
 from vaml.losses.anchored import LATENT_ANCHOR
 from vaml.models import FiniteExponential, Model, World
 from vaml.models.encoders import is_wide
-from vaml.models.exponential import LinearParameters, fits_table
+from vaml.models.exponential import LinearParameters
 from vaml.models.world import pay
-from vaml.planners import Planner
-from vaml.planners.mpc import PredictiveControl
 from vaml.spaces import Codec, action_codec, observation_codec
 from vaml.training import Loop
 
@@ -53,21 +53,21 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     elif episodes and data and not episodes.has_rewards:
         data = data._replace(rewards=pay(reward, *data[:2], data.next_states).detach())
     _resolve_auto(config, observations, actions, data)
-    encoder = _construct("encoder", config["encoder"], observations)
+    encoder = construct("encoder", config["encoder"], observations)
     states = encoder.states
 
     features = _features(config["features"], states)
     inputs = _features({"name": config["model"].get("inputs")}, states)
     linear = {"inputs": inputs} if inputs else {}
-    model = _construct("model", config["model"] | linear, states, actions)
+    model = construct("model", config["model"] | linear, states, actions)
     _refuse_unused_by(model, config["model"], given)
     heads = check_options(World, "heads", config["heads"])
     world = World(model, reward, time_limit, encoder=encoder, has_rewards=has_rewards, **heads)
-    planner = _planner(config["planner"], states, actions, features)
+    planner = build_planner(config["planner"], states, actions, features)
 
     if critic is not None and encoder.latent:
         raise VamlError("A critic reads observations, so it needs encoder=none.")
-    features = None if _takes_features(config["planner"]) else features
+    features = None if takes_features(config["planner"]) else features
     if critic is not None and features is not None:
         raise VamlError("features= and critic= would both drive the loss. Give only one.")
     terms = {name: _term(name, term, features, critic) for name, term in config["loss"].items()}
@@ -93,7 +93,7 @@ def _refuse_without_source(config: Config, given: Collection[str]) -> None:
 def _refuse_unused_by(model: Model, options: Config, given: Collection[str]) -> None:
     """`model=exponential` has the options of several families, and picks one by the space."""
     if isinstance(model, FiniteExponential):
-        usual = _parameters("model", "exponential")
+        usual = parameters_of("model", "exponential")
         changed = [name for name in ("basis", "bins") if options.get(name) != usual[name].default]
         refuse_unused(given, [f"model.{name}" for name in changed], "to finite states")
     if isinstance(getattr(model, "natural", None), LinearParameters):
@@ -147,15 +147,7 @@ def _resolve_auto(
         config["model"]["name"] = "exponential" if finite else "gaussian"
     if config["encoder"]["name"] == "mlp":
         _suit_latent_states(config)
-    planner = config["planner"]
-    choice = "base" if "base" in planner else "name"
-    if planner[choice] == "auto":
-        planner[choice] = "tabular" if finite and fits_table(observations, actions) else "fvi"
-        _drop_foreign_options(planner, planner[choice])
-    elif choice == "base":
-        _drop_foreign_options(planner, planner[choice])
-    if _takes_features(planner) and config["features"]["name"] == "planner":
-        config["features"] = {"name": "aggregation" if finite else "rbf"}
+    resolve_planner(config, observations, actions)
 
 
 def _suit_latent_states(config: Config) -> None:
@@ -166,55 +158,6 @@ def _suit_latent_states(config: Config) -> None:
             term["anchor"] = LATENT_ANCHOR
 
 
-def _drop_foreign_options(options: Config, chosen: str) -> None:
-    """`options` hold the defaults of `fvi`, and whatever the user changed or added."""
-    own = _parameters("planner", chosen)
-    if options.get("gamma") is None:
-        options["gamma"] = own.get("gamma", _parameters("planner", "fvi")["gamma"]).default
-    known = {*own, *(signature(PredictiveControl).parameters if "base" in options else [])}
-    for name, parameter in _parameters("planner", "fvi").items():
-        if name not in known and options.pop(name, parameter.default) != parameter.default:
-            raise VamlError(
-                f"The planner here is {chosen}, which has no {name}. Leave planner.{name} out, "
-                f"or add {'planner.base' if 'base' in options else 'planner'}=fvi."
-            )
-
-
-def _planner(
-    options: Config, states: Codec, actions: Codec, features: FeatureMap | None
-) -> Planner:
-    """A planner, or a search around the `base` planner that takes the options it does not know."""
-    if "base" not in options:
-        basis = {"features": features} if _takes_features(options) else {}
-        return _construct("planner", options | basis, states, actions)
-    known = {
-        "name",
-        *_parameters("planner", options["name"]),
-        *signature(PredictiveControl).parameters,
-    }
-    own = {name: value for name, value in options.items() if name in known and name != "base"}
-    rest = {name: value for name, value in options.items() if name not in known}
-    base = _planner(rest | {"name": options["base"]}, states, actions, features)
-    return _construct("planner", own, base)
-
-
-def _takes_features(planner: Config) -> bool:
-    return "features" in _parameters("planner", planner.get("base") or planner["name"])
-
-
-def _parameters(kind: str, name: str) -> Mapping[str, Parameter]:
-    return signature(registry.lookup(kind, name)).parameters
-
-
-def _construct(kind: str, options: Config, *arguments: Any) -> Any:
-    options = dict(options)
-    constructor = registry.lookup(kind, options.pop("name"))
-    try:
-        return constructor(*arguments, **check_options(constructor, kind, options))
-    except TypeError as error:
-        raise VamlError(f"A {kind} option is wrong: {error}. See `vaml train --help`.") from error
-
-
 def _features(options: Config, states: Codec) -> FeatureMap | None:
     if options["name"] in (None, "planner"):
         return None
@@ -222,7 +165,7 @@ def _features(options: Config, states: Codec) -> FeatureMap | None:
         from vaml.maxent import load_returns
 
         return load_returns(str(options["run"])).aggregation(states)
-    return _construct("features", options, states)
+    return construct("features", options, states)
 
 
 def _term(name: str, options: Config, features: FeatureMap | None, critic: Any) -> Term:
