@@ -1,4 +1,4 @@
-"""What format 1 stored must open in every later version. Never regenerate these fixtures."""
+"""What earlier formats stored must open in every later version. Never regenerate these fixtures."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ import vaml
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ANSWERS = json.loads((FIXTURES / "runs/answers.json").read_text())  # As format 1 gave them.
+ANSWERS_2 = json.loads((FIXTURES / "format_2/answers.json").read_text())
 
 
 def test_a_saved_world_loads():
@@ -79,3 +80,18 @@ def test_a_run_keeps_its_spaces_and_its_labels(vaml_command):
     world = vaml.load_world("labels")
     assert (world.observations.space.values, world.actions.space.n) == (("high", "low"), 5)
     assert "log_likelihood" in vaml_command("evaluate run=labels data=labels.csv")
+
+
+@pytest.mark.parametrize("name", ANSWERS_2)
+def test_format_2_answers_as_before_and_resumes(name, vaml_command):
+    shutil.copytree(FIXTURES / "format_2", ".", dirs_exist_ok=True)
+    agent, answers = vaml.load_agent(name), ANSWERS_2[name]
+    observations, actions, predicted, values = map(np.array, answers.values())
+    taken = vaml.read_episodes(f"{name.replace('offline', 'box')}/data.npz").actions[::6]
+    states = agent.world.encoder(agent.world.observations.encode(observations))
+    assert np.array([agent.act(x) for x in observations]) == pytest.approx(actions, abs=1e-4)
+    assert agent.world.predict(observations, taken) == pytest.approx(predicted, abs=1e-4)
+    assert agent.planner.value(states).view(-1).tolist() == pytest.approx(values, rel=1e-4)
+    more, reached = ("loop.rounds", "rounds") if name == "offline" else ("steps", "env_steps")
+    vaml_command(f"train out={name} resume=true {more}={(goal := 3 if name == 'offline' else 50)}")
+    assert json.loads(Path(name, "metrics.json").read_text())[reached] == goal
