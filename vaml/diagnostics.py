@@ -1,7 +1,7 @@
 """How good a world is on episodes that it was not trained on."""
 
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,8 @@ from vaml.scales import spread
 TOLERANCE = 0.25
 """Simulated rewards count as accurate while their error is below this share of their spread."""
 
-_ROWS, _ROLLOUTS, _DRAWS = 1024, 256, 19
+_ROWS, _ROLLOUTS, _COPIES, _DRAWS = 1024, 256, 4, 19
+_STANDARD_ERRORS = 2.5
 
 
 class Diagnosis(NamedTuple):
@@ -41,7 +42,8 @@ def diagnose(
     """
     generator = torch.Generator(world.device).manual_seed(0)
     data, has_rewards = world.checked(data).to(world.device), has_rewards and world.has_rewards
-    errors = list(rollout_errors(world, data)) if has_rewards else []
+    steps = max(100, 2 * int(world.horizon)) if has_rewards else 0
+    errors = list(islice(rollout_errors(world, data), steps))
     rows = _spaced(torch.arange(data.rows), _ROWS)
     observed = data.take(rows)
     batch = world.encoder.transitions(observed)
@@ -75,7 +77,9 @@ def diagnose(
 def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
     """The reward's error along simulations that replay real actions, as a share of its spread.
 
-    A terminated episode pays zero from then on, so ending too early or too late is an error.
+    Each real stretch is simulated several times, and only the error beyond the simulations' own
+    noise counts. A terminated episode pays zero from then on, so ending too early or too late is
+    an error.
     """
     generator = torch.Generator(world.device).manual_seed(0)
     everywhere = torch.arange(data.rows, device=world.device)
@@ -84,18 +88,19 @@ def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
     )
     ends, unit = data.ends, spread(data.rewards, fallback=0.0)
     unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
-    states = world.encoder(data.states[rows])
-    alive, known, simulating = (torch.ones_like(rows, dtype=torch.bool) for _ in range(3))
+    states = world.encoder(data.states[rows]).repeat(_COPIES, 1)
+    alive, known = (torch.ones_like(rows, dtype=torch.bool) for _ in range(2))
+    simulating = alive.repeat(_COPIES, 1)
     for _ in range(world.time_limit or 1000):
         if not alive.any():
             return
-        step = world.step(states, data.actions[rows], generator)
-        error = step.rewards.where(simulating, 0.0) - data.rewards[rows].where(alive, 0.0)
-        counted = known & (alive | simulating)
-        yield float((_rms(error[counted]) / unit).nan_to_num(1e6))
+        step = world.step(states, data.actions[rows].repeat(_COPIES, 1), generator)
+        simulated = step.rewards.view_as(simulating).where(simulating, 0.0)
+        real, counted = data.rewards[rows].where(alive, 0.0), known & (alive | simulating.any(0))
+        yield float((_beyond_noise(simulated[:, counted], real[counted]) / unit).nan_to_num(1e6))
         known &= ~(alive & ends[rows] & ~data.terminated[rows])
         alive &= ~ends[rows]
-        simulating &= ~step.terminated
+        simulating &= ~step.terminated.view_as(simulating)
         states, rows = step.next_states, rows + alive
 
 
@@ -106,6 +111,20 @@ def measure_horizon(world: World, held_out: Transitions) -> int:
     errors = rollout_errors(world, world.checked(held_out).to(world.device))
     accurate = len(list(takewhile(lambda error: error <= TOLERANCE, errors)))
     return int(world.horizon.fill_(max(accurate, 1)))
+
+
+def _beyond_noise(draws: Tensor, real: Tensor) -> Tensor:
+    """The root of |mean (E draw - real)² - Var draw|, for `draws` `[copies, N]` and `real` `[N]`.
+
+    That is zero if the real values come from the draws' law, and the root mean squared error if the
+    draws agree. What chance can explain is taken off; one draw in the real values' place shows it.
+    """
+
+    def excess(draws: Tensor, real: Tensor) -> Tensor:
+        return (draws.mean(0) - real).square() - (1 + 1 / len(draws)) * draws.var(0)
+
+    chance = _STANDARD_ERRORS * excess(draws[1:], draws[0]).norm() / len(real)
+    return (excess(draws, real).mean().abs() - chance).relu().sqrt()
 
 
 def _fit(world: World, batch: Transitions, predicted: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """A learned world as a Gymnasium environment."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Tuple
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -13,25 +15,29 @@ from torch import Tensor
 
 from vaml.errors import VamlError, check_positive
 from vaml.features import Features
-from vaml.models import World
+from vaml.models import World, load_world
 from vaml.models.world import CHUNK
 from vaml.spaces import Record
 
+_FEWEST_STEPS = 2  # Gymnasium takes an environment that truncates at once for a broken one.
+
 
 class ModelVectorEnv(VectorEnv):
-    """`num_envs` simulations that step in one batch.
+    """`num_envs` simulations that step in one batch, of a world or of the one saved in a folder.
 
     Episodes are as long as the model can be trusted. If its rewards were accurate up to the
     source's time limit, they have the source's start states and limit. Otherwise they branch from
-    any real state, and are truncated after `world.horizon` steps. `horizon` overrides that
-    measurement, and `branch=False` always plays whole episodes.
+    any real state, and are truncated after `world.horizon` steps, or two if that is more. `horizon`
+    overrides that measurement, and `branch=False` always plays whole episodes.
+
+    `reset(options={"state": observations})` starts from a batch of your own.
 
     `penalty` times the ensemble's disagreement about `value(x')` is taken off each reward.
     """
 
     def __init__(
         self,
-        world: World,
+        world: World | str | Path,
         num_envs: int,
         *,
         branch: bool = True,
@@ -41,6 +47,9 @@ class ModelVectorEnv(VectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
         check_positive(num_envs=num_envs, horizon=1 if horizon is None else horizon)
+        if horizon and not branch:
+            raise VamlError("branch=False plays whole episodes, so it takes no horizon.")
+        world = world if isinstance(world, World) else load_world(world)
         if not world.calibrated:
             raise VamlError("This world has seen no data. Train it, or call world.calibrate(data).")
         if not world.has_rewards:
@@ -53,7 +62,7 @@ class ModelVectorEnv(VectorEnv):
                 "A penalty needs an ensemble (model.members=5, say) and a value to disagree "
                 "about: value=vaml.load_agent(folder).planner.value, or your own critic."
             )
-        horizon = horizon or int(world.horizon)
+        horizon = horizon or (max(int(world.horizon), _FEWEST_STEPS) if world.horizon else 0)
         if branch and not horizon:
             warnings.warn(
                 "This world's accuracy over many steps was never measured, so episodes are played "
@@ -82,7 +91,11 @@ class ModelVectorEnv(VectorEnv):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._generator.manual_seed(int(self.np_random.integers(2**63)))
-        self._restart((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        options = options or {}
+        if unknown := set(options) - {"state", "reset_mask"}:
+            raise VamlError(f"reset has the options state and reset_mask, not {unknown.pop()!r}.")
+        given = self._rows_of(options["state"]) if "state" in options else None
+        self._restart(options.get("reset_mask", np.ones(self.num_envs, bool)), given)
         self._started = True
         return self._observe(), {}
 
@@ -120,12 +133,20 @@ class ModelVectorEnv(VectorEnv):
     def _observe(self) -> Any:
         return self.world.observations.decode(self.world.encoder.decode(self._states))
 
+    def _rows_of(self, observations: Any) -> Tensor:
+        rows = self.world.observations.encode(observations)
+        if len(rows) != self.num_envs:
+            raise VamlError(f"Got {len(rows)} states for {self.num_envs} environments.")
+        if not rows.clamp(*self.world.observations.bounds()).equal(rows):
+            raise VamlError(f"The state to reset to must lie in {self.single_observation_space}.")
+        return rows.to(self.world.device)
+
     @torch.no_grad()
-    def _restart(self, mask: np.ndarray) -> None:
+    def _restart(self, mask: np.ndarray, given: Tensor | None = None) -> None:
         pool = self.world.origins.visits if self.branches else self.world.origins.starts
         rows = np.flatnonzero(mask)
-        chosen = pool[self.np_random.integers(len(pool), size=len(rows))]
-        self._states[rows] = self.world.encoder(chosen)
+        drawn = pool[self.np_random.integers(len(pool), size=len(rows))]
+        self._states[rows] = self.world.encoder(drawn if given is None else given[rows])
         self._ages[rows], self._ended[rows] = 0, False
 
     def _penalties(self, actions: Tensor) -> Tensor:
@@ -135,19 +156,24 @@ class ModelVectorEnv(VectorEnv):
 
 
 class ModelEnv(gymnasium.Env):
-    """One simulation, with the options of `ModelVectorEnv`."""
+    """One simulation, with the options of `ModelVectorEnv`.
 
-    def __init__(self, world: World, **options: Any) -> None:
-        self.world = world
+    `reset(options={"state": observation})` starts from an observation of your own.
+    """
+
+    def __init__(self, world: World | str | Path, **options: Any) -> None:
         self._batch = ModelVectorEnv(world, 1, autoreset_mode=AutoresetMode.DISABLED, **options)
+        self.world = self._batch.world
         self.observation_space = self._batch.single_observation_space
         self.action_space = self._batch.single_action_space
         self.branches, self.time_limit = self._batch.branches, self._batch.time_limit
-        # A spec lets Gymnasium's tools make more copies.
-        self.spec = gymnasium.envs.registration.EnvSpec(
+        # The spec holds the source's limit, since a copy may be made with another horizon.
+        source = world if isinstance(world, World) else str(Path(world).absolute())
+        self.spec = EnvSpec(
             "vaml/Model-v0",
-            lambda **_: ModelEnv(world, **options),
-            max_episode_steps=self.time_limit,
+            f"{__name__}:ModelEnv",
+            max_episode_steps=self.world.time_limit,
+            kwargs={"world": source, **options},
         )
 
     def reset(
@@ -155,7 +181,9 @@ class ModelEnv(gymnasium.Env):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._batch.np_random = self.np_random
-        return self.world.observations.element(self._batch.reset()[0], 0), {}
+        if options and "state" in options:
+            options = options | {"state": self.world.observations.stack([options["state"]])}
+        return self.world.observations.element(self._batch.reset(options=options)[0], 0), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         batch, rewards, terminated, truncated, _ = self._batch.step(
