@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal
+from torch.nn import functional
 
 from vaml.spaces import Codec
 
@@ -67,6 +68,27 @@ def typical(distribution: Distribution, over_members: bool = False) -> Tensor:
     return distribution.mean.mean(0) if over_members else distribution.mean
 
 
+def between_atoms(values: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
+    """The atom below each value, and the share that goes to the next so that the mean is kept."""
+    below = (torch.searchsorted(atoms, values.contiguous(), right=True) - 1).clamp(
+        0, len(atoms) - 2
+    )
+    return below, ((values - atoms[below]) / atoms.diff()[below]).nan_to_num().clamp(0, 1)
+
+
+def draw_index(probs: Tensor, luck: Tensor) -> Tensor:
+    """The first place at which each row of `probs` `[..., K]` has summed past `luck` `[...]`."""
+    return _search(probs.detach().cumsum(-1), luck)
+
+
+def surprise(distribution: Distribution, states: Tensor) -> Tensor:
+    """States less the mean on their continuous coordinates. Discrete parts stay as they are."""
+    if (continuous := continuous_part(distribution)) is None:
+        return states
+    mean = continuous.mean
+    return states - functional.pad(mean, (0, states.shape[-1] - mean.shape[-1]))
+
+
 class _States(Distribution):
     def __init__(self, batch_shape: Shape, size: int) -> None:
         super().__init__(torch.Size(batch_shape), torch.Size([size]), validate_args=False)
@@ -96,7 +118,7 @@ class Finite(_States):
 
     def icdf(self, value: Tensor) -> Tensor:
         """The state at the quantile given by the first coordinate of `value`."""
-        return self.states[_search(self.probs.detach().cumsum(-1), value[..., 0])]
+        return self.states[draw_index(self.probs, value[..., 0])]
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         return self.icdf(torch.rand(self._extended_shape(sample_shape), device=self.logits.device))

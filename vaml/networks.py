@@ -14,12 +14,22 @@ from vaml.scales import spread
 from vaml.spaces import Codec
 
 _MOST_WEIGHTS = 200_000_000
+_EVIDENCE, _ENOUGH = 2.0, 100
 
 
 def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:
     """A group-lasso step, in place, on each input's weights `[..., inputs, width]`."""
     norms = weights.norm(dim=-1).clamp_(min=1e-12)
     weights.mul_((1 - amounts / norms).relu_()[..., None])
+
+
+def straighten(rows: Tensor, amount: float) -> None:
+    """Likewise on how far each of a discrete part's embeddings lies from the line through all."""
+    places = torch.linspace(-1, 1, rows.shape[-2]).to(rows)[:, None]
+    places /= places.norm()
+    line = rows.mean(-2, keepdim=True) + places * (places * rows).sum(-2, keepdim=True)
+    shrink_inputs(rows.sub_(line), amount)
+    rows.add_(line)
 
 
 class Network(nn.Module):
@@ -56,6 +66,7 @@ class Network(nn.Module):
         self.reduced_precision = bfloat16
         self.sparsity, self.layer_norm = sparsity, layer_norm
         self.suspicion: Tensor | None = None
+        self.smoothing: list[tuple[slice, float]] = []  # Rows of `first`, and the lasso's strength.
         continuous = sum(codec.continuous for codec in codecs)
         categories = [count for codec in codecs for count in codec.categories]
         rows = continuous + sum(categories) + (depth - 1) * width + outputs
@@ -132,6 +143,8 @@ class Network(nn.Module):
         if self.sparsity and self.suspicion is not None:
             weights = self.first[..., : self.codecs[0].continuous, :]
             shrink_inputs(weights, learning_rate * self.sparsity * self.suspicion)
+        for rows, strength in self.smoothing:
+            straighten(self.first[..., rows, :], learning_rate * strength)
 
     def _layer(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.layer_norm:
@@ -177,6 +190,26 @@ class Averaged(nn.Module):
     def after_update(self, learning_rate: float) -> None:
         for average, weights in self._pairs:
             average.lerp_(weights, self.rate)
+
+
+def aim_smoothing(module: nn.Module, steps: int, batch_size: int) -> None:
+    """Have every network treat a discrete part's values as counts, unless the data objects.
+
+    A lasso pulls each value's embedding towards a line. Under Adam it yields to a gradient of
+    `_EVIDENCE` standard errors over all `steps`, so labels, and counts that are special, keep
+    embeddings of their own. It fades where values have too few steps each to show that.
+    """
+    for network in module.modules():
+        if isinstance(network, Network) and network.first.requires_grad:
+            counts = [count for codec in network.codecs for count in codec.categories]
+            strength = _EVIDENCE * (network.first.shape[-1] * batch_size / steps) ** 0.5
+            network.smoothing = [
+                (slice(start, start + count), strength * min(1, steps / count / _ENOUGH) ** 2)
+                for start, count in zip(
+                    accumulate(counts, initial=len(network.centre)), counts, strict=False
+                )
+                if count > 3
+            ]
 
 
 def indicators(rows: Tensor, codec: Codec) -> Tensor:

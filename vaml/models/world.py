@@ -7,20 +7,23 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from vaml import storage
 from vaml.data import Transitions
 from vaml.data.checks import as_dataset, as_transitions, check_output
-from vaml.distributions import draw
+from vaml.distributions import draw, draw_index, surprise
 from vaml.errors import VamlError
 from vaml.features import Features, expect
 from vaml.features.expectation import average, sample
 from vaml.models import predictions
+from vaml.models.auxiliary import ActionMasks, RewardDensity
 from vaml.models.base import Model
 from vaml.models.encoders import Encoder
 from vaml.models.heads import Heads, Outcome
 from vaml.models.origins import Origins
 from vaml.registry import register
+from vaml.spaces.masks import nearest_allowed
 
 Reward = Callable[[Tensor, Tensor, Tensor], Tensor]
 """r(states `[N, D]`, actions `[N, A]`, next states `[N, D]`) → `[N]`, on encoded rows."""
@@ -71,6 +74,8 @@ class World(nn.Module):
         self.observations = self.encoder.observations
         self.states, self.actions = model.states, model.actions
         self.heads = Heads(self.states, self.actions, width, sparsity)
+        self.allowed = ActionMasks(self.states, self.actions)
+        self.reward_density = RewardDensity(self.states, self.actions)
         self.origins = Origins(self.observations)
         # As a plain function, so that the world neither trains nor saves a module of the user's.
         self.reward = None if reward is None else partial(reward)
@@ -98,6 +103,21 @@ class World(nn.Module):
         self.heads.calibrate(data)
         self.calibrated.fill_(True)
         return data
+
+    @torch.no_grad()
+    def fit_random_rewards(self, data: Transitions, updates: int = 500) -> None:
+        """Learn how rewards vary about the trained heads' mean, from steps between states.
+
+        From then on `step` draws each reward given x'. Rewards that hardly vary stay at the mean.
+        """
+        if self.has_rewards and self.reward is None:
+            chunks = [data.take(slice(row, row + CHUNK)) for row in range(0, data.rows, CHUNK)]
+            surprises = [
+                surprise(self.model(c.states, c.actions, 0), c.next_states) for c in chunks
+            ]
+            outcomes = [self.heads(c.states, c.actions) for c in chunks]
+            outcome = Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
+            self.reward_density.fit(data, torch.cat(surprises), outcome, updates)
 
     def head_loss(self, batch: Transitions) -> Tensor:
         """The loss of reward and continuation, `[B]`.
@@ -159,9 +179,17 @@ class World(nn.Module):
 
         States are `[N, D]` for one `member`, or else `[members, N, D]`.
         """
-        noise = torch.randn(states.shape, generator=generator, device=states.device)
-        next_states = draw(self.model(states, actions, member), noise).clamp(self.low, self.high)
+        actions, _, next_states = self._move(states, actions, member, generator)
         return next_states, self.outcome(states, actions, next_states)
+
+    def _move(
+        self, states: Tensor, actions: Tensor, member: int | None, generator: torch.Generator | None
+    ) -> tuple[Tensor, Distribution, Tensor]:
+        """The actions as the masks let them be taken, the distribution of x', and a draw."""
+        actions = nearest_allowed(self.allowed(states), actions, self.actions)
+        law = self.model(states, actions, member)
+        noise = torch.randn(states.shape, generator=generator, device=states.device)
+        return actions, law, draw(law, noise).clamp(self.low, self.high)
 
     @torch.no_grad()
     def step(
@@ -170,13 +198,23 @@ class World(nn.Module):
         actions: Tensor,
         generator: torch.Generator | None = None,
     ) -> Step:
-        """Simulate one step for each row `[N, D]`, each by a random member."""
+        """Simulate one step for each row `[N, D]`, each by a random member.
+
+        An action that the state does not allow counts as the nearest that it does.
+        """
 
         def simulate(states: Tensor, actions: Tensor, member: int | None = None) -> Step:
-            next_states, outcome = self.advance(states, actions, member, generator)
+            actions, law, next_states = self._move(states, actions, member, generator)
+            outcome = self.outcome(states, actions, next_states)
             luck = torch.rand(states.shape[:-1], generator=generator, device=states.device)
             ended = luck >= outcome.continuation
-            return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
+            if self.reward_density.network is None:
+                return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
+            given = states, actions, surprise(law, next_states), ended, outcome
+            rewards, log_probs = self.reward_density(*given)
+            luck = torch.rand(states.shape[:-1], generator=generator, device=states.device)
+            chosen = draw_index(log_probs.exp(), luck)[..., None]
+            return Step(next_states, rewards.gather(-1, chosen)[..., 0], ended)
 
         count, members, device = len(states), self.model.members, states.device
         if count == 1 or (members == 1 and count <= CHUNK):

@@ -18,7 +18,7 @@ from vaml.storage import is_whole, write_atomically
 from vaml.training.journal import DATA, Journal
 from vaml.training.loop import Loop
 
-FORMAT = 2
+FORMAT = 3
 CHECKPOINT = "checkpoint.pt"
 
 

@@ -170,6 +170,8 @@ class Loop(lightning.LightningModule):
         self.collector.close()
         self._learn(np.linspace(1, 0, max(updates, 1), endpoint=False).tolist(), prepare=True)
         world, taken = self.agent.world, self.env_steps - self._first_step
+        steps = world.encoder.transitions(self.replay.summary().to(self.device))
+        world.fit_random_rewards(steps, -(-self.updates // 2))
         self.agent.planner.finish(world)
         self.objective.finish(self.agent.planner)
         if self.held_out:
