@@ -224,7 +224,7 @@ def edit(path, old, new):
         (lambda d: (d / "weights.safetensors").write_bytes(b"123"), "damaged"),
         (lambda d: (d / "config.json").write_text("{"), "damaged"),
         (lambda d: (d / "config.json").unlink(), "no saved model"),
-        (lambda d: edit(d / "config.json", '"format": 2', '"format": 3'), "Upgrade"),
+        (lambda d: edit(d / "config.json", '"format": ', '"format": 9'), "Upgrade"),
         (lambda d: edit(d / "config.json", '"gaussian"', '"this.Zen"'), "no model named"),
     ],
 )

@@ -52,7 +52,7 @@ class _Auxiliary(nn.Module):
                 loss(self.network(*(part[rows] for part in inputs)), rows).backward()
                 optimizer.step()
                 optimizer.zero_grad()
-        self.network.requires_grad_(False)
+        self.network.requires_grad_(False).smoothing = []
 
 
 class ActionMasks(_Auxiliary):
@@ -70,7 +70,7 @@ class ActionMasks(_Auxiliary):
         return torch.cat([x >= x.amax(-1, keepdim=True).clamp(max=0) for x in parts], -1)
 
     def fit(self, states: Tensor, masks: Tensor, updates: int) -> None:
-        """Learn the masks `[N, M]` of these states. Half of the time goes to those it gets wrong."""
+        """Learn the masks `[N, M]` of these states. Those it gets wrong fill half a batch."""
         predicted = self(states)
         wrong = (~masks if predicted is None else masks != predicted).any(-1).nonzero()[:, 0]
         if len(wrong):
