@@ -4,4 +4,5 @@ defaults:
 
 runs: runs
 target: null  # Count the seeds whose return reaches this.
+range: null  # Returns that count as 0 and 1 across tasks: [low,high] or {task:[low,high],…}.
 out: ${runs}

@@ -7,6 +7,7 @@ defaults:
   - loss: vaml
   - features: planner
   - planner: auto
+  - logger: tensorboard
   - trainer: default
   - experiment: null
 

@@ -348,7 +348,7 @@ def test_a_loss_waits_for_repeated_draws_until_the_data_is_complete(vaml_command
 
 def test_a_report_has_room_for_many_long_labels(tmp_path):
     groups = {f"seed={i} " + "some.option=value " * 12: [[(1, 0), (2, i)]] for i in range(15)}
-    figure = plots.learning_curves(groups)
+    figure = plots.learning_curves({"task": groups})
     plots.save_figure(figure, tmp_path / "report.png")
     figure.draw_without_rendering()  # Saving laid it out at another resolution.
     curves, legend = figure.axes[0].get_window_extent(), figure.legends[0].get_window_extent()

@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imread
-from scipy.special import stdtrit
 
+from vaml.data.summary import printable
 from vaml.diagnostics import TOLERANCE, Diagnosis
+from vaml.intervals import interval
 from vaml.storage import write_atomically
 
 Curve = Sequence[Sequence[float]]
 """Pairs of real steps and return."""
+
+_BAND_SEEDS = 5  # With fewer, an interval is mostly Student's factor, and hides the curves.
 
 
 def panels(count: int = 1, width: float = 5.0, rows: int = 1) -> tuple[Figure, Any]:
@@ -27,36 +31,44 @@ def panels(count: int = 1, width: float = 5.0, rows: int = 1) -> tuple[Figure, A
 
 
 def save_figure(figure: Figure, path: str | Path) -> None:
-    with write_atomically(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    """As PNG, or as PDF with the TrueType fonts that publishers ask for."""
+    kind = "pdf" if Path(path).suffix == ".pdf" else "png"
+    with write_atomically(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=kind, dpi=120, metadata={"Creator": "vaml"})
 
 
-def interval(values: np.ndarray) -> np.ndarray:
-    """Half the width of the 95% Student interval of the mean along axis 0; zero for one row."""
-    count = len(values)
-    if count == 1:
-        return np.zeros(values.shape[1:])
-    return stdtrit(count - 1, 0.975) * values.std(0, ddof=1) / count**0.5
+def learning_curves(tasks: Mapping[str, Mapping[str, Sequence[Curve]]]) -> Figure:
+    """A panel for each task, with the curves of each method's seeds."""
+    columns = min(len(tasks), 3)
+    figure, axes = panels(columns, 7 if columns == 1 else 4, -(-len(tasks) // columns))
+    methods, lines = list(dict.fromkeys(name for task in tasks.values() for name in task)), {}
+    for axis, (task, groups) in zip(axes, tasks.items(), strict=False):
+        for method, curves in groups.items():
+            place = methods.index(method)
+            style = {"color": f"C{place % 10}", "linestyle": ["-", "--", ":"][place // 10 % 3]}
+            lines[method] = _draw_seeds(axis, curves, style)
+        axis.set(xlabel="real steps", ylabel="return")
+        axis.set_title(_text(task, 45), fontsize="medium")
+    for axis in axes[len(tasks) :]:
+        axis.remove()
+    names = [_text(method, 80) for method in lines]
+    figure.legend(
+        list(lines.values()), names, loc="outside lower center", frameon=False, fontsize="small"
+    )
+    figure.set_figheight(figure.get_figheight() + 0.17 * _line_count(names))
+    return figure
 
 
-def learning_curves(groups: Mapping[str, Sequence[Curve]]) -> Figure:
-    """Each group's mean over seeds with its interval, on the steps that all its seeds reached."""
+def intervals_figure(estimates: Mapping[str, Sequence[float]], label: str) -> Figure:
+    """A row for each name, with its value and the two ends of its interval."""
     figure, (axis,) = panels(width=7)
-    for label, curves in groups.items():
-        points = [np.array(curve, float).T for curve in curves]
-        steps = np.unique(np.concatenate([x for x, _ in points]))
-        shared = steps.clip(max(x[0] for x, _ in points), min(x[-1] for x, _ in points))
-        returns = np.array([np.interp(shared, x, y) for x, y in points])
-        mean, margin = returns.mean(0), interval(returns)
-        name = textwrap.fill(label, 80).replace("$", r"\$")
-        (line,) = axis.plot(shared, mean, marker=".", label=name)
-        axis.fill_between(
-            shared, mean - margin, mean + margin, color=line.get_color(), alpha=0.2, lw=0
-        )
-    axis.set(xlabel="real steps", ylabel="return")
-    legend = figure.legend(loc="outside lower center", frameon=False, fontsize="small")
-    lines = sum(1 + text.get_text().count("\n") for text in legend.get_texts())
-    figure.set_figheight(figure.get_figheight() + 0.17 * lines)
+    names = [_text(name, 45) for name in estimates]
+    for row, (value, low, high) in enumerate(estimates.values()):
+        axis.plot([low, high], [row, row], color=f"C{row % 10}", lw=10, alpha=0.4)
+        axis.plot(value, row, "k|", markersize=14)
+    axis.set_yticks(range(len(names)), names)
+    axis.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+    figure.set_figheight(0.8 + 0.3 * _line_count(names))
     return figure
 
 
@@ -81,3 +93,27 @@ def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
 def pixels(path: str | Path) -> np.ndarray:
     """A saved figure as `[height, width, 3]`."""
     return imread(path)[..., :3]
+
+
+def _draw_seeds(axis: Any, curves: Sequence[Curve], style: dict[str, str]) -> Any:
+    """The mean on the steps that all seeds reached, with each seed or else with its interval."""
+    points = [np.array(curve, float).T for curve in curves]
+    steps = np.unique(np.concatenate([x for x, _ in points]))
+    shared = steps.clip(max(x[0] for x, _ in points), min(x[-1] for x, _ in points))
+    returns = np.array([np.interp(shared, x, y) for x, y in points])
+    mean = returns.mean(0)
+    if len(curves) >= _BAND_SEEDS:
+        margin = interval(returns)
+        axis.fill_between(shared, mean - margin, mean + margin, fc=style["color"], alpha=0.2)
+    elif len(curves) > 1:
+        for x, y in points:
+            axis.plot(x, y, lw=0.8, marker=".", markersize=2, alpha=0.5, **style)
+    return axis.plot(shared, mean, lw=2, marker=".", **style)[0]
+
+
+def _text(label: str, width: int) -> str:
+    return textwrap.fill(printable(label), width).replace("$", r"\$")
+
+
+def _line_count(texts: Sequence[str]) -> int:
+    return sum(1 + text.count("\n") for text in texts)

@@ -18,11 +18,16 @@ def names_module(env_id: object) -> bool:
     return ":" in str(env_id) and not re.fullmatch(r"shimmy:dm_control/[\w.-]+", str(env_id))
 
 
+def search_working_folder() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def import_plugins(config: Config) -> None:
     """Import `plugins`. If the options name any code, the working folder is searched for it too."""
     named = any(map(config.get, (*CODE_OPTIONS, "policy"))) or names_module(config["env"]["id"])
-    if named and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if named:
+        search_working_folder()
     plugins = config.get("plugins") or []
     for module in plugins if isinstance(plugins, list) else [plugins]:
         try:

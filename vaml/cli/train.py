@@ -9,7 +9,8 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from vaml.cli.options import Config, among, check_options, given_options
+from vaml.cli.loggers import build_logger, names_of, stored_loggers
+from vaml.cli.options import Config, among, check_options, flatten, given_options, refuse_unused
 from vaml.cli.resume import MAY_CHANGE, resumed_config
 from vaml.cli.runs import CONFIG, claimed
 from vaml.errors import VamlError
@@ -19,10 +20,14 @@ from vaml.folders import RUN_FILES, held
 def run(config: Config) -> None:
     given = given_options("train", config)
     out, resume = Path(config.pop("out")), config.pop("resume")
+    loggers, chose_loggers = config["logger"], set(among(given, ["logger"]))
+    config["logger"], given = names_of(loggers), given - chose_loggers
     if (resume if "resume" in given else _may_be_requeued()) and (out / CONFIG).exists():
         config = resumed_config(out, config, given)
+        loggers = loggers if chose_loggers else stored_loggers(out, config["logger"])
+        config["logger"] = names_of(loggers)
         with held(out) if _is_first_rank(config) else nullcontext():
-            return _train(config, out, set(), resume=True)
+            return _train(config, out, loggers, set(), resume=True)
     describes_a_run = config["data"] or given - {"out", "resume", *among(given, MAY_CHANGE)}
     if resume and not (describes_a_run or _is_sweep()):
         raise VamlError(f"{out} holds no run to resume. Check out=, or leave resume out.")
@@ -30,15 +35,17 @@ def run(config: Config) -> None:
     if config["steps"] is None:
         config["steps"] = 0 if config["data"] else 2000
     with claimed(out, config, RUN_FILES, resumes=True) if _is_first_rank(config) else nullcontext():
-        _train(config, out, given, resume=False)
+        _train(config, out, loggers, given, resume=False)
 
 
-def _train(config: Config, out: Path, given: set[str], resume: bool) -> None:
+def _train(config: Config, out: Path, loggers: Config, given: set[str], resume: bool) -> None:
+    refuse_unused(given, ["trainer.logger", "trainer.loggers"], "here, as logger= chooses them")
     _check_processes(config)
     # Imported once the folder is claimed, so that a run killed while starting can resume.
     import torch
 
     from vaml.cli.build import build_loop
+    from vaml.intervals import Estimate
     from vaml.storage import write_atomically
     from vaml.training import train
 
@@ -48,17 +55,24 @@ def _train(config: Config, out: Path, given: set[str], resume: bool) -> None:
     torch.set_flush_denormal(True)  # Adam's averages of zero gradients would crawl otherwise.
     evaluation = check_options(_evaluation, "evaluation", config["evaluation"])
     options = evaluation | check_options(train, "trainer", config["trainer"])
+    options["loggers"] = built = [build_logger(*logger, out) for logger in loggers.items()]
     loop = build_loop(config, given, out if (out / "config.json").exists() else None)
 
     def store_config() -> None:
         with write_atomically(out / CONFIG) as file:
             file.write(yaml.safe_dump(config, sort_keys=False).encode())
+        for logger in built:  # Some would read a path's ${…} as a reference.
+            logger.log_hyperparams({k: x for k, x in flatten(config).items() if "${" not in str(x)})
 
     if metrics := train(loop, out, resume, on_start=store_config, **options):
-        scores = {key: metrics[key] for key in ("return", "env_steps") if key in metrics}
-        shown = ", ".join(
-            f"{key} {round(x, 3)}" for key, x in (scores or metrics["held_out"]).items()
-        )
+        scores = {key: round(x, 3) for key, x in metrics["held_out"].items()}
+        if "env_steps" in metrics:
+            scores = {"env_steps": metrics["env_steps"]}
+        if "return" in metrics:
+            scores = {
+                "return": Estimate(metrics["return"], metrics.get("return_interval"))
+            } | scores
+        shown = ", ".join(f"{key} {score}" for key, score in scores.items())
         rest = "" if metrics["finished"] else ". Time ran out; continue with resume=true"
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}{rest}")
 

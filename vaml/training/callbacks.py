@@ -2,12 +2,13 @@
 
 import json
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from tqdm.auto import tqdm
 
 from vaml import plots, storage
@@ -16,6 +17,7 @@ from vaml.diagnostics import Diagnosis, diagnose
 from vaml.envs import run_episodes
 from vaml.envs.play import episodes_of
 from vaml.errors import VamlError
+from vaml.intervals import Estimate, estimate
 from vaml.training.checkpoint import save_checkpoint
 from vaml.training.collector import SAVE_SECONDS
 from vaml.training.journal import Journal
@@ -26,15 +28,18 @@ _CURVE_STEPS = 1000  # A point of the curve starts no episode after so many step
 
 
 class Recorder(Callback):
-    """Evaluates after each round, logs to TensorBoard, and keeps the run's folder up to date.
+    """Evaluates after each round, logs the scores, and keeps the run's folder up to date.
 
     Evaluation episodes have seeds of their own, and nothing is trained or selected on them.
     """
 
-    def __init__(self, journal: Journal, episodes: int, curve_episodes: int) -> None:
+    def __init__(
+        self, journal: Journal, episodes: int, curve_episodes: int, loggers: Sequence[Logger]
+    ) -> None:
         self.journal, self.out = journal, journal.folder
         self.episodes, self.curve_episodes = episodes, curve_episodes
-        self.logger = TensorBoardLogger(self.out, name="", version="", default_hp_metric=False)
+        self.loggers = loggers
+        self.latest: Estimate | None = None  # Of the return.
         self._saved_at = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, loop: Any) -> None:
@@ -62,11 +67,7 @@ class Recorder(Callback):
         scores["held_out/horizon"] = int(loop.agent.world.horizon)
         if diagnosis:
             scores |= {f"held_out/{name}": value for name, value in diagnosis.scalars.items()}
-        self.logger.log_metrics(scores, step)
-        if loop.finished and diagnosis:
-            picture = plots.pixels(self.out / "diagnostics.png")
-            self.logger.experiment.add_image("diagnostics", picture, step, dataformats="HWC")
-        self.logger.experiment.flush()
+        self._log(scores, step, with_figure=loop.finished and bool(diagnosis))
 
     def on_exception(self, trainer: Trainer, loop: Any, exception: BaseException) -> None:
         self._save_steps(loop, merge=True)
@@ -80,6 +81,16 @@ class Recorder(Callback):
             if not (self.out / METRICS).exists():
                 self._save_results(loop, *self._evaluate(loop))
 
+    def _log(self, scores: dict[str, float], step: int, with_figure: bool) -> None:
+        for logger in self.loggers:
+            logger.log_metrics(scores, step)
+            logger.save()
+            if isinstance(logger, TensorBoardLogger):
+                if with_figure:
+                    picture = plots.pixels(self.out / "diagnostics.png")
+                    logger.experiment.add_image("diagnostics", picture, step, dataformats="HWC")
+                logger.experiment.flush()
+
     def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
         world, scores, held_out = loop.agent.world, {}, loop.held_out
         episodes = self.episodes if loop.finished else self.curve_episodes
@@ -87,7 +98,10 @@ class Recorder(Callback):
             seed = 2**32 + 2 * loop.seed + loop.finished
             enough = None if loop.finished else _CURVE_STEPS
             played = run_episodes(loop.make_env, loop.agent, episodes, seed, enough)
-            scores["return"] = float(played.returns().mean())
+            returns = played.returns()
+            self.latest = mean, margin = estimate(returns)
+            scores = {"return": mean, "episodes": len(returns)}
+            scores |= {} if margin is None else {"return_interval": margin}
             held_out = held_out or played.transitions(world.observations, world.actions)
         return scores, held_out and diagnose(world, held_out, loop.agent.planner.value)
 
@@ -107,7 +121,7 @@ class Recorder(Callback):
         if loop.finished and diagnosis:
             plots.save_figure(plots.diagnosis_figure(diagnosis), self.out / "diagnostics.png")
         if loop.finished and loop.steps and loop.curve:
-            figure = plots.learning_curves({"evaluation": [loop.curve]})
+            figure = plots.learning_curves({"": {"evaluation": [loop.curve]}})
             plots.save_figure(figure, self.out / "curve.png")
         storage.write_json(self.out / METRICS, metrics)
 
@@ -142,6 +156,9 @@ def read_metrics(folder: Path) -> dict[str, Any]:
 class Progress(Callback):
     """A bar over real steps, or over rounds when offline."""
 
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
     def on_train_start(self, trainer: Trainer, loop: Any) -> None:
         self.bar = tqdm(
             total=loop.steps or loop.rounds,
@@ -151,8 +168,8 @@ class Progress(Callback):
         )
 
     def on_train_epoch_end(self, trainer: Trainer, loop: Any) -> None:
-        if loop.curve:
-            self.bar.set_postfix({"return": f"{loop.curve[-1][1]:.4g}"}, refresh=False)
+        if self.recorder.latest:
+            self.bar.set_postfix({"return": str(self.recorder.latest)}, refresh=False)
         self.bar.update(self._done(loop) - self.bar.n)
 
     def on_train_end(self, trainer: Trainer, loop: Any) -> None:

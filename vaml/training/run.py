@@ -1,7 +1,7 @@
 """One `Trainer.fit` of a loop, into one folder."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from vaml.errors import VamlError, check_positive
@@ -34,6 +35,7 @@ def train(
     devices: int | list[int] | str = 1,
     strategy: str = "auto",
     max_time: Any = None,
+    loggers: Sequence[Logger] | None = None,
     on_start: Callable[[], None] | None = None,
     **trainer_options: Any,
 ) -> dict[str, Any]:
@@ -41,13 +43,16 @@ def train(
 
     The agent plays up to `curve_episodes` after each round, and `episodes` after the last. No
     round starts after `max_time`, given as Lightning takes it. `on_start` is called once the
-    checkpoint and the trainer's options have been accepted.
+    checkpoint and the trainer's options have been accepted. Without `loggers`, TensorBoard's
+    writes into `out`.
     """
     check_positive(episodes=episodes)
     if curve_episodes < 0:
         raise VamlError(f"curve_episodes must be 0 or more, not {curve_episodes}.")
     out = Path(out)
-    recorder = Recorder(Journal(out), episodes, curve_episodes)
+    if loggers is None:
+        loggers = [TensorBoardLogger(out, name="", version="", default_hp_metric=False)]
+    recorder = Recorder(Journal(out), episodes, curve_episodes, loggers)
     with warnings.catch_warnings():
         # The loop draws its own batches, and logs once a round.
         warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
@@ -112,7 +117,7 @@ def _trainer(
     if strategy == "ddp" or (strategy == "auto" and not alone):
         strategy = "ddp_find_unused_parameters_true"  # Some losses give some weights no gradient.
     try:
-        callbacks: list[Callback] = [recorder, PatientSignals(), *[Progress()] * progress]
+        callbacks: list[Callback] = [recorder, PatientSignals(), *[Progress(recorder)] * progress]
         if max_time is not None:
             callbacks.append(Timer(max_time, interval="epoch"))
         return Trainer(
@@ -123,7 +128,7 @@ def _trainer(
             min_epochs=1,
             max_epochs=-1,
             default_root_dir=recorder.out,
-            logger=recorder.logger,
+            logger=recorder.loggers or False,
             callbacks=callbacks,
             enable_checkpointing=False,
             enable_progress_bar=False,
