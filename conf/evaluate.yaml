@@ -5,6 +5,9 @@ defaults:
 run: ???
 episodes: 100
 seed: 0
+policy: null  # module:function, a rule of yours to play on the same seeds.
+cvar: null  # The share of the worst episodes to average: the agent's own, or 0.1.
+video: null  # How many episodes to record; true records one.
 env:
   id: null  # The run's own, unless that imports a module. +env.NAME changes its other options.
 data: null  # Diagnose on these episodes instead of playing.
