@@ -40,7 +40,7 @@ def test_a_replay_gives_back_what_it_was_given_in_any_pieces(seed):
     for rows in torch.arange(100).tensor_split((1 + torch.randperm(99)[:9]).sort().values):
         replay.add(data.take(rows))
     torch.testing.assert_close(replay.summary(), data)
-    assert replay._frames.rows.nbytes == 3 * (100 + ends.sum())
+    assert replay._frames[0].rows.nbytes == 3 * (100 + ends.sum())
 
 
 def test_a_share_of_a_batch_is_recent():

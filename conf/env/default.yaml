@@ -1,6 +1,7 @@
 id: null  # Pendulum-v1, or none if there is data.
 kwargs: {}
 repeat: 1  # Steps for which each action is held.
+history: 1  # Observations that the agent remembers, with the actions between them.
 distractors: 0
 mix: false
 noise: 0.0  # In the distractors' dynamics.

@@ -22,12 +22,11 @@ from vaml.envs.make import time_limit_of
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.losses import Term, likelihood
-from vaml.losses.anchored import LATENT_ANCHOR
-from vaml.models import FiniteExponential, Model, World
+from vaml.models import FiniteExponential, Model, Shifted, World
 from vaml.models.encoders import is_wide
 from vaml.models.exponential import LinearParameters
 from vaml.models.world import pay
-from vaml.spaces import Codec, action_codec, observation_codec
+from vaml.spaces import Codec, Window, action_codec, observation_codec
 from vaml.training import Loop
 
 
@@ -53,20 +52,25 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     elif episodes and data and not episodes.has_rewards:
         data = data._replace(rewards=pay(reward, *data[:2], data.next_states).detach())
     _resolve_auto(config, observations, actions, data)
-    encoder = construct("encoder", config["encoder"], observations)
-    states = encoder.states
+    history = config["env"]["history"]
+    remembering = {"actions": actions, "history": history} if history > 1 else {}
+    encoder = construct("encoder", config["encoder"] | remembering, observations)
+    states, window = encoder.states, encoder.window
+    shifts = history > 1 and not encoder.latent
+    predicted = (window.new, window.known_with_action) if shifts else (states, actions)
 
     features = _features(config["features"], states)
-    inputs = _features({"name": config["model"].get("inputs")}, states)
+    inputs = _features({"name": config["model"].get("inputs")}, predicted[0])
     linear = {"inputs": inputs} if inputs else {}
-    model = construct("model", config["model"] | linear, states, actions)
+    model = construct("model", config["model"] | linear, *predicted)
     _refuse_unused_by(model, config["model"], given)
+    model = Shifted(model, observations, actions, history) if shifts else model
     heads = check_options(World, "heads", config["heads"])
     world = World(model, reward, time_limit, encoder=encoder, has_rewards=has_rewards, **heads)
     planner = build_planner(config["planner"], states, actions, features)
 
-    if critic is not None and encoder.latent:
-        raise VamlError("A critic reads observations, so it needs encoder=none.")
+    if critic is not None and states is not observations:
+        raise VamlError("A critic reads observations, so it needs encoder=none and env.history=1.")
     features = None if takes_features(config["planner"]) else features
     if critic is not None and features is not None:
         raise VamlError("features= and critic= would both drive the loss. Give only one.")
@@ -82,7 +86,7 @@ def _refuse_without_source(config: Config, given: Collection[str]) -> None:
     if not config["data"]:
         refuse_unused(given, READING, "without data=")
     if not config["env"]["id"]:
-        refuse_unused({*given} - {"env.time_limit"}, ["env"], "without env.id=")
+        refuse_unused({*given} - {"env.time_limit", "env.history"}, ["env"], "without env.id=")
     online = ["loop.round_steps", "loop.ratio", *["evaluation"] * (not config["env"]["id"])]
     if config["steps"]:
         refuse_unused(given, ["loop.rounds"], "to a run with steps")
@@ -142,20 +146,12 @@ def _resolve_auto(
         reads_observations = config["reward"] or config["critic"]
         is_latent = is_wide(observations, data) and not reads_observations
         config["encoder"]["name"] = "mlp" if is_latent else "none"
+    if config["env"]["history"] > 1:  # A window of finite observations is not finite.
+        observations = Window(observations, actions, config["env"]["history"]).codec
     finite = observations.finite and config["encoder"]["name"] == "none"
     if config["model"]["name"] == "auto":
         config["model"]["name"] = "exponential" if finite else "gaussian"
-    if config["encoder"]["name"] == "mlp":
-        _suit_latent_states(config)
     resolve_planner(config, observations, actions)
-
-
-def _suit_latent_states(config: Config) -> None:
-    if config["model"]["name"] == "gaussian":
-        config["model"].setdefault("layer_norm", True)
-    for term in config["loss"].values():
-        if term.get("anchor", 0) is None:
-            term["anchor"] = LATENT_ANCHOR
 
 
 def _features(options: Config, states: Codec) -> FeatureMap | None:

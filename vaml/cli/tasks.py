@@ -24,6 +24,8 @@ def env_of_run(run: Path, env: Config, given: set[str]) -> Callable[[], gymnasiu
         migrate_run(config := read_config(run))
         stored = config["env"]
     changes = {name: value for name, value in env.items() if f"env.{name}" in given}
+    if changes.get("history", history := stored.get("history", 1)) != history:
+        raise VamlError(f"The agent in {run} has env.history={history}. Leave the option out.")
     options = stored | changes
     options["kwargs"] = _merged(stored.get("kwargs", {}), env.get("kwargs", {}))
     if not options.get("id"):

@@ -1,27 +1,32 @@
 """The experience that a loop learns from."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from vaml.data.transitions import Transitions
-from vaml.spaces import Codec
+from vaml.spaces import Codec, Window
 
-_SUMMARY = 2**24  # The most numbers in the states of a `summary`.
+MOST_NUMBERS = 2**24  # In the states of steps that are looked at all at once.
 
 
 class Replay:
-    """Steps in the order they happened, on the CPU.
+    """Steps in the order they happened, on the CPU. It gives them as windows of `history`.
 
-    An episode of T steps takes T + 1 rows of observations, as bytes if the space is one of bytes.
+    An episode of T steps takes T + 1 rows of observations, with pictures and flags as bytes.
     Adding and sampling cost the same however many steps there are.
     """
 
-    def __init__(self, observations: Codec, actions: Codec) -> None:
-        is_bytes = all(space.dtype == np.uint8 for _, space in observations.coordinates())
-        dtype = torch.uint8 if is_bytes and not observations.categories else torch.float32
-        self._frames = _Column(torch.empty(0, observations.size, dtype=dtype))
+    def __init__(self, observations: Codec, actions: Codec, history: int = 1) -> None:
+        self.window = Window(observations, actions, history)
+        kinds = [_dtype(space) for _, space in observations.coordinates()]
+        runs = [torch.empty(0, len(list(run)), dtype=dtype) for dtype, run in groupby(kinds)]
+        self._frames = list(map(_Column, runs))  # Side by side, they make rows of observations.
         self._places = _Column(torch.empty(0, dtype=torch.long))  # Of each step's first frame.
+        self._ages = _Column(torch.empty(0, dtype=torch.long))  # Steps since the episode's start.
         self._actions = _Column(torch.empty(0, actions.size))
         self._rewards = _Column(torch.empty(0))
         self._flags = _Column(torch.empty(0, 2, dtype=torch.bool))
@@ -29,26 +34,38 @@ class Replay:
     def __len__(self) -> int:
         return self._rewards.length
 
+    @property
+    def most_rows(self) -> int:
+        """How many steps may be taken at once."""
+        return max(MOST_NUMBERS // self.window.codec.size, 16)
+
+    @property
+    def bytes_per_step(self) -> int:
+        columns = [*self._frames, self._places, self._ages, self._actions, self._rewards]
+        return sum(column.rows.itemsize * column.rows.shape[1:].numel() for column in columns)
+
+    def reserve(self, steps: int) -> None:
+        """Make room, so that growing never holds the frames twice. Unused room costs no memory."""
+        for column in self._frames:
+            column.reserve(steps + steps // 8)
+
     def add(self, steps: Transitions) -> None:
-        """Append steps, which may go on with the last episode."""
-        steps, stored = steps.to("cpu"), self._frames.rows
-        latest = stored[-1:] if len(stored) else torch.full_like(steps.states[:1], torch.nan)
-        is_new = (steps.states != torch.cat([latest, steps.next_states[:-1]])).any(-1)
-        wanted = torch.stack([is_new, torch.ones_like(is_new)], 1)
-        self._places.extend(len(stored) + wanted.sum(1).cumsum(0) - 2)
-        self._frames.extend(torch.stack([steps.states, steps.next_states], 1)[wanted])
-        self._actions.extend(steps.actions)
-        self._rewards.extend(steps.rewards)
-        self._flags.extend(torch.stack([steps.terminated, steps.truncated], 1))
+        """Append observed steps, which may go on with the last episode."""
+        for first in range(0, steps.rows, self.most_rows):
+            self._add(steps.take(slice(first, first + self.most_rows)).to("cpu"))
 
     def take(self, rows: Tensor) -> Transitions:
-        """The steps at `rows`, of any shape: `first + arange(H)[:, None]` gives windows."""
-        places, frames = self._places.rows[rows], self._frames.rows
+        """The steps at `rows`, of any shape: `first + arange(H)[:, None]` gives sequences."""
+        ages, join = self._ages.rows[rows], self.window.join
+        back = [rows, *(rows - ages.clamp(max=lag) for lag in range(1, self.window.length))]
+        places = [self._places.rows[earlier] for earlier in back]
+        frames = [self._frames_at(place) for place in [places[0] + 1, *places]]
+        actions = [self._actions.rows[earlier] for earlier in back]
         return Transitions(
-            frames[places].float(),
-            self._actions.rows[rows],
+            join(frames[1:], actions[1:], ages),
+            actions[0],
             self._rewards.rows[rows],
-            frames[places + 1].float(),
+            join(frames[:-1], actions[:-1], ages + 1),
             *self._flags.rows[rows].unbind(-1),
         )
 
@@ -60,14 +77,52 @@ class Replay:
         return self.take(rows)
 
     def since(self, first: int) -> Transitions:
-        return self.take(torch.arange(first, len(self)))
+        """The steps from `first` on, or the newest of them if they would fill too much memory."""
+        return self.take(torch.arange(max(first, len(self) - self.most_rows), len(self)))
 
     def summary(self) -> Transitions:
-        """All steps or, where they would fill too much memory, evenly spaced ones and the ends."""
+        """All steps or, where they would fill too much memory, evenly spaced ones and ends."""
+        return self.take(self._spaced(self.most_rows))
+
+    def in_pieces(self, most: int) -> Iterator[Transitions]:
+        """A summary of up to about `most` steps, a few at a time."""
+        return map(self.take, self._spaced(most).split(max(self.most_rows // 8, 1)))
+
+    def _spaced(self, most: int) -> Tensor:
+        if len(self) <= most:
+            return torch.arange(len(self))
         ends = self._flags.rows.any(-1)
-        stride = 1 + len(self) * self._frames.rows.shape[1] // _SUMMARY
-        kept = (torch.arange(len(self)) % stride == 0) | ends | ends.roll(1)
-        return self.take(kept.nonzero()[:, 0])
+        chosen = ends & ((ends.cumsum(0) - 1) % (1 + 4 * ends.sum() // most) == 0)
+        spaced = torch.arange(len(self)) % (1 + len(self) // most) == 0
+        return ((spaced & ~ends) | chosen | chosen.roll(1)).nonzero()[:, 0]
+
+    def _add(self, steps: Transitions) -> None:
+        stored, order = self._frames[0].length, torch.arange(steps.rows)
+        is_new = (steps.states != steps.next_states.roll(1, 0)).any(-1)
+        is_new[0] = not stored or (steps.states[0] != self._frames_at(order[:1] + stored - 1)).any()
+        wanted = torch.stack([is_new, torch.ones_like(is_new)], 1)
+        self._places.extend(stored + wanted.sum(1).cumsum(0) - 2)
+        frames = torch.stack([steps.states, steps.next_states], 1)[wanted]
+        parts = frames.split([column.rows.shape[1] for column in self._frames], 1)
+        for column, part in zip(self._frames, parts, strict=True):
+            column.extend(part)
+
+        goes_on = stored and not self._flags.rows[-1].any()
+        began = -1 - int(self._ages.rows[-1]) if goes_on else 0
+        starts = order.where(steps.starts & (order > 0), began)
+        self._ages.extend(order - starts.cummax(0).values)
+        self._actions.extend(steps.actions)
+        self._rewards.extend(steps.rewards)
+        self._flags.extend(torch.stack([steps.terminated, steps.truncated], 1))
+
+    def _frames_at(self, places: Tensor) -> Tensor:
+        parts = [column.rows.index_select(0, places.flatten()).float() for column in self._frames]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).unflatten(0, places.shape)
+
+
+def _dtype(space: object) -> torch.dtype:
+    is_bytes = getattr(space, "dtype", None) in (np.uint8, np.int8, np.bool_)
+    return torch.uint8 if is_bytes else torch.float32
 
 
 class _Column:
@@ -77,12 +132,17 @@ class _Column:
         self.rows = self._room = empty
         self.length = 0
 
+    def reserve(self, count: int) -> None:
+        if count > len(self._room):
+            self._room = self._room.new_empty(count, *self._room.shape[1:])
+            self._room[: self.length] = self.rows
+            self.rows = self._room[: self.length]
+
     def extend(self, rows: Tensor) -> None:
         end = self.length + len(rows)
         if rows.dtype != self._room.dtype and (rows.to(self._room.dtype) != rows).any():
-            self._room = self._room.to(rows.dtype)
+            self._room = self.rows.to(torch.promote_types(rows.dtype, self.rows.dtype))
         if end > len(self._room):
-            self._room = self._room.new_empty(max(end, 3 * self.length // 2), *rows.shape[1:])
-            self._room[: self.length] = self.rows
+            self.reserve(max(end, 3 * self.length // 2))
         self._room[self.length : end] = rows
         self.rows, self.length = self._room[:end], end

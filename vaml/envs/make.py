@@ -21,12 +21,15 @@ def make_env(
     noise: float = 0.0,
     time_limit: int | None = None,
     repeat: int = 1,
+    history: int = 1,
 ) -> gymnasium.Env:
     """`gymnasium.make`, with optional distractors, and each action held for `repeat` steps.
 
     `time_limit` counts the environment's own steps. Without any limit, episodes get 1,000.
+    `history` is only checked: it is the agent that remembers.
     """
-    check_positive(repeat=repeat, time_limit=1 if time_limit is None else time_limit)
+    check_positive(repeat=repeat, history=history)
+    check_positive(time_limit=1 if time_limit is None else time_limit)
     if noise and not distractors:
         raise VamlError(
             "env.noise is the distractors' noise. Add env.distractors, or leave it out."

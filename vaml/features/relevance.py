@@ -51,11 +51,13 @@ def aim_lasso(module: nn.Module, data: Transitions, states: Codec, actions: Code
     It is weaker if there are fewer than 32 of those: there is little to weed out, and much to lose
     in an input that matters in a way that the test missed.
     """
+    networks = [part for part in module.modules() if isinstance(part, Network)]
+    if not (readers := [net for net in networks if net.codecs[0].space == states.space]):
+        return
     suspicion = 1 - relevance(data, states, actions)
     suspicion = suspicion * (suspicion.sum() / _CROWD).clamp(max=1)
-    for network in module.modules():
-        if isinstance(network, Network) and network.codecs[0].space == states.space:
-            network.suspicion = suspicion if suspicion.any() else None
+    for network in readers:
+        network.suspicion = suspicion if suspicion.any() else None
 
 
 def _regress(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -39,7 +39,7 @@ def anchored(
     law = predicted(model, batch)
     loss = value_aware(lambda *_: law, batch, features, samples)
     continuous = continuous_part(law)
-    if continuous is None:
+    if continuous is None or not len(weights):
         return loss
     with torch.no_grad():
         before, after = evaluate(features, torch.stack([batch.states, batch.next_states]))
@@ -53,13 +53,16 @@ def anchored(
     )
 
 
-def anchor_weights(data: Transitions, states: Codec, actions: Codec) -> Tensor:
+def anchor_weights(
+    data: Transitions, states: Codec, actions: Codec, count: int | None = None
+) -> Tensor:
     """A share for each continuous coordinate, over the variance of its change, `[C]`.
 
-    Relevant coordinates share equally. All the others together count as one more.
+    Relevant coordinates share equally. All the others together count as one more. With `count`,
+    the model predicts only so many of the first coordinates.
     """
-    values = data.states[:, : states.continuous]
-    changes = data.next_states[:, : states.continuous] - values
-    relevant = relevance(data, states, actions)
+    relevant = relevance(data, states, actions)[:count]
+    values = data.states[:, : len(relevant)]
+    changes = data.next_states[:, : len(relevant)] - values
     shares = relevant + (1 - relevant) / (1 - relevant).sum().clamp(min=1)
     return shares / shares.sum() / spread(changes, torch.inf, values).square()

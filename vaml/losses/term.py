@@ -12,11 +12,12 @@ from vaml.data.checks import check_output
 from vaml.errors import VamlError
 from vaml.features import Features
 from vaml.features.expectation import is_smooth
-from vaml.losses.anchored import anchor_weights, anchored
+from vaml.losses.anchored import LATENT_ANCHOR, anchor_weights, anchored
 from vaml.losses.inputs import checked
 from vaml.losses.likelihood import likelihood
 from vaml.losses.vagram import vagram
-from vaml.models import FiniteExponential, Model
+from vaml.models import FiniteExponential, Model, Shifted
+from vaml.spaces import Latent
 
 
 class Term:
@@ -74,7 +75,10 @@ class Term:
             rows, rest = len(states), getattr(values, "shape", ())[1:]
             check_output(f"For {rows} states, a critic", values, (rows, *rest))
         if self.loss is anchored:
-            self.options["weights"] = anchor_weights(data, model.states, model.actions)
+            count = model.window.new.continuous if isinstance(model, Shifted) else None
+            self.options["weights"] = anchor_weights(data, model.states, model.actions, count)
+            if self.options.get("anchor") is None and isinstance(model.states.space, Latent):
+                self.options["anchor"] = LATENT_ANCHOR
         if self.draws:
             with suppress(*[] if complete else [VamlError]):
                 self.outcomes = Outcomes.repeated(data, model.states, self.draws)

@@ -5,6 +5,8 @@ from vaml.models.encoders import Encoder, MLPEncoder
 from vaml.models.exponential import BasisDensity, FiniteExponential, exponential
 from vaml.models.gaussian import Gaussian
 from vaml.models.heads import Heads, Outcome
+from vaml.models.memory import Memory
+from vaml.models.shifted import Shifted
 from vaml.models.world import World, load_world
 
 __all__ = [
@@ -14,8 +16,10 @@ __all__ = [
     "Gaussian",
     "Heads",
     "MLPEncoder",
+    "Memory",
     "Model",
     "Outcome",
+    "Shifted",
     "Transition",
     "World",
     "exponential",

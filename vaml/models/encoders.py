@@ -1,7 +1,6 @@
 """From observations to the states that a model predicts, and back."""
 
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -10,33 +9,38 @@ from vaml.errors import check_positive
 from vaml.networks import Averaged, Network
 from vaml.registry import register
 from vaml.scales import spread
-from vaml.spaces import Codec
+from vaml.spaces import Codec, Latent, Window
 
 _WIDE = 128
 
 
 @register("encoder", "none")
 class Encoder(nn.Module):
-    """The identity: the model's states are the observations. Other encoders extend it."""
+    """The identity: the model's states are the observations. Other encoders extend it.
 
-    def __init__(self, observations: Codec) -> None:
+    With a `history` of more than one, every encoder reads rows of its `window` in their place,
+    `[..., W]`, and still decodes one observation.
+    """
+
+    def __init__(self, observations: Codec, actions: Codec | None = None, history: int = 1) -> None:
         super().__init__()
-        self.observations = self.states = observations
+        self.observations, self.window = observations, Window(observations, actions, history)
+        self.states = self.window.codec
 
     @property
     def latent(self) -> bool:
-        return self.states is not self.observations
+        return self.states is not self.window.codec
 
     def calibrate(self, observations: Tensor) -> None:
-        """Adapt to the scale of the data, `[N, O]`."""
+        """Adapt to the scale of the data, `[N, W]`."""
 
     def forward(self, observations: Tensor) -> Tensor:
-        """States `[..., D]` for observations `[..., O]`."""
+        """States `[..., D]` for observations `[..., W]`."""
         return observations
 
     def decode(self, states: Tensor) -> Tensor:
         """The likeliest observations `[..., O]` behind states `[..., D]`."""
-        return states
+        return self.window.newest(states)
 
     def transitions(self, steps: Transitions) -> Transitions:
         """Observed steps as steps between states."""
@@ -66,11 +70,13 @@ class MLPEncoder(Encoder):
         width: int = 128,
         sparsity: float = 4.0,
         averaging: float = 0.05,
+        actions: Codec | None = None,
+        history: int = 1,
     ) -> None:
-        super().__init__(observations)
+        super().__init__(observations, actions, history)
         check_positive(size=size, averaging=averaging)
-        self.states = Codec(Box(-(size**0.5), size**0.5, (size,)))
-        network = Network([observations], size, width, 1, sparsity=sparsity, layer_norm=True)
+        self.states = Codec(Latent(size))
+        network = Network([self.window.codec], size, width, 1, sparsity=sparsity, layer_norm=True)
         nn.init.uniform_(network.last, -(width**-0.5), width**-0.5)
         self.network = Averaged(network, averaging)
         self.sizes = [observations.continuous, *observations.categories]
@@ -79,7 +85,7 @@ class MLPEncoder(Encoder):
         self.register_buffer("unit", torch.ones(observations.continuous))
 
     def calibrate(self, observations: Tensor) -> None:
-        values = observations[:, : self.observations.continuous]
+        values = self.window.newest(observations)[:, : self.observations.continuous]
         centre, unit = values.mean(0), spread(values)
         for network in (self.network.online, self.network.average):
             network.calibrate(observations, keep=not self.decoder.untrained)
@@ -102,7 +108,8 @@ class MLPEncoder(Encoder):
             self(steps.next_states),
         )
         values, *logits = self.decoder(next_states).split(self.sizes, -1)
-        real, labels = steps.next_states.tensor_split([self.observations.continuous], -1)
+        newest = self.window.newest(steps.next_states)
+        real, labels = newest.tensor_split([self.observations.continuous], -1)
         loss = (values - (real - self.centre) / self.unit).square().sum(-1).mean()
         for part, label in zip(logits, labels.long().unbind(-1), strict=True):
             loss = loss + functional.cross_entropy(part, label)

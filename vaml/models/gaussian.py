@@ -11,7 +11,7 @@ from vaml.models.base import FactoredModel
 from vaml.networks import Network
 from vaml.registry import register
 from vaml.scales import spread
-from vaml.spaces import Codec
+from vaml.spaces import Codec, Latent
 
 # Soft bounds on log(scale / spread of x' - x). An untrained model sits halfway, at 5%.
 _LOG_SCALE_LOW, _LOG_SCALE_HIGH = -8.0, 2.0
@@ -25,7 +25,7 @@ class Gaussian(FactoredModel):
     """x' ~ N(x + μ(x, a), diag σ(x, a)²), with a categorical head for each discrete part.
 
     `layer_norm` normalises the mean as a latent encoder does its states, so that rollouts stay
-    where those lie.
+    where those lie. That is the default on `Latent` states.
     """
 
     shift: Tensor
@@ -40,10 +40,10 @@ class Gaussian(FactoredModel):
         members: int = 1,
         sparsity: float = 4.0,
         bfloat16: bool = False,
-        layer_norm: bool = False,
+        layer_norm: bool | None = None,
     ) -> None:
         super().__init__(states, actions, members)
-        self.layer_norm = layer_norm
+        self.layer_norm = isinstance(states.space, Latent) if layer_norm is None else layer_norm
         self.sizes = [states.continuous, states.continuous, sum(states.categories)]
         self.network = Network(
             [states, actions], sum(self.sizes), width, depth, members, sparsity, bfloat16

@@ -1,14 +1,22 @@
-"""A world's predictions in the environment's own spaces, NumPy in and out."""
+"""A world's predictions in the environment's own spaces, NumPy in and out.
+
+A world with a history takes sequences, `[N, T, ...]`, oldest first: each observation with the
+action that was taken at it. A sequence shorter than the history is an episode's beginning.
+"""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from vaml.data.arrays import leaves, map_arrays
 from vaml.distributions import draw, typical
 from vaml.errors import VamlError
 from vaml.features import Features, evaluate
+from vaml.models.memory import Memory
 
 if TYPE_CHECKING:
     from vaml.models.world import World
@@ -58,8 +66,28 @@ def uncertainty(
 def _in_chunks(
     world: "World", compute: Callable[[Tensor, Tensor], Tensor], observations: Any, actions: Any
 ) -> Tensor:
-    observed, taken = world.observations.encode(observations), world.actions.encode(actions)
+    if world.window.length > 1:
+        observed, taken = _windows(world, observations, actions)
+    else:
+        observed, taken = world.observations.encode(observations), world.actions.encode(actions)
     if len(observed) != len(taken):
         raise VamlError(f"Got {len(observed)} observations but {len(taken)} actions.")
     chunks = (rows.to(world.device).split(_ROWS) for rows in (observed, taken))
     return torch.cat([compute(world.encoder(x), a) for x, a in zip(*chunks, strict=True)])
+
+
+def _windows(world: "World", observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
+    """The window at the end of each sequence, and the action taken there."""
+    batches, memory = map_arrays(np.asarray, (observations, actions)), Memory()
+    try:
+        ((_, length),) = {array.shape[:2] for array in leaves(batches)}
+        for step in range(length)[-world.window.length :]:
+            seen, taken = map_arrays(itemgetter((slice(None), step)), batches)
+            rows = memory.see(world.window, world.observations.encode(seen))
+            memory.note(last := world.actions.encode(taken))
+    except ValueError as error:
+        raise VamlError(
+            f"This world has a history of {world.window.length}, so give observations and actions "
+            f"as sequences of equal length, [N, T, ...], oldest first. ({error})"
+        ) from error
+    return rows, last

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from vaml import storage
-from vaml.data import Transitions
+from vaml.data import Replay, Transitions
 from vaml.data.checks import as_dataset, as_transitions, check_output
 from vaml.distributions import draw, draw_index, surprise
 from vaml.errors import VamlError
@@ -42,6 +42,7 @@ class World(nn.Module):
     """Everything learned about an environment.
 
     The `encoder` turns `observations` into `states`, which are the same unless it is a latent one.
+    With a history it reads rows of `window` instead, which `checked` makes from episodes.
     Methods on tensors work on states. `predict`, `sample` and `uncertainty` take observations.
 
     A known `reward` function pays the steps that continue. Terminal steps keep a learned reward,
@@ -71,12 +72,12 @@ class World(nn.Module):
             raise VamlError("The model must predict the encoder's states: build it on those.")
         if self.encoder.latent and reward is not None:
             raise VamlError("A known reward reads observations, so it needs encoder=none.")
-        self.observations = self.encoder.observations
+        self.observations, self.window = self.encoder.observations, self.encoder.window
         self.states, self.actions = model.states, model.actions
         self.heads = Heads(self.states, self.actions, width, sparsity)
         self.allowed = ActionMasks(self.states, self.actions)
         self.reward_density = RewardDensity(self.states, self.actions)
-        self.origins = Origins(self.observations)
+        self.origins = Origins(self.window.codec)
         # As a plain function, so that the world neither trains nor saves a module of the user's.
         self.reward = None if reward is None else partial(reward)
         self.register_buffer("horizon", torch.tensor(0))
@@ -89,8 +90,15 @@ class World(nn.Module):
         return self.horizon.device
 
     def checked(self, data: Transitions) -> Transitions:
-        """Observed steps in this world's shapes and types."""
-        return as_dataset(data, self.observations, self.actions, self.low.dtype)
+        """Observed steps in this world's shapes and types.
+
+        With a history, steps that are not yet windows become those, so they must be in order.
+        """
+        if self.window.length > 1 and data[0].shape[1:] != (self.window.codec.size,):
+            replay = Replay(self.observations, self.actions, self.window.length)
+            replay.add(data := as_dataset(data, self.observations, self.actions, torch.float32))
+            data = replay.take(torch.arange(data.rows)).to(data.states.device)
+        return as_dataset(data, self.window.codec, self.actions, self.low.dtype)
 
     @torch.no_grad()
     def calibrate(self, data: Transitions) -> Transitions:
@@ -257,6 +265,7 @@ class World(nn.Module):
     def _known_reward(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
         assert self.reward is not None
         shape = next_states.shape[:-1]
+        states, next_states = self.window.newest(states), self.window.newest(next_states)
         rows = (part.expand(*shape, -1).flatten(0, -2) for part in (states, actions, next_states))
         return pay(self.reward, *rows).reshape(shape)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,10 +148,22 @@ class Codec:
             index = index * count + rows[..., column].long()
         return index
 
+    def one_hot(self, labels: Tensor) -> Tensor:
+        """The discrete columns of rows, `[..., parts]`, as `[..., sum(categories)]`."""
+        parts, values = self._cells.to(labels.device)
+        return (labels[..., parts] == values).to(labels.dtype)
+
     def enumerate(self) -> Tensor:
         """Every element of a finite space, `[count, size]`."""
         check_limit("The number of states to list", self.count, _MOST_LISTED, "Use model=gaussian.")
         return torch.from_numpy(np.indices(self.categories).reshape(self.size, -1).T.copy()).float()
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        """The part and the value that each one-hot column stands for, `[2, sum(categories)]`."""
+        counts = torch.tensor(self.categories, dtype=torch.long)
+        parts = torch.repeat_interleave(counts)
+        return torch.stack([parts, torch.arange(len(parts)) - (counts.cumsum(0) - counts)[parts]])
 
     def _encode_leaf(self, leaf: _Leaf, batch: Any, terminal: Any) -> np.ndarray:
         array = _numbers(leaf.space, _at(batch, leaf.path))

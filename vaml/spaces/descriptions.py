@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vaml.errors import VamlError
+from vaml.spaces.latent import Latent
 from vaml.spaces.logged import Categories, Labels, Record
 
 
@@ -22,6 +23,8 @@ def describe_space(space: Any) -> dict[str, Any]:
             return {"Labels": list(space.values)}
         case Categories():
             return {"Categories": list(space.values)}
+        case Latent():
+            return {"Latent": space.shape[0]}
         case spaces.Box():  # As text, since JSON has no infinity.
             low = np.where(space.bounded_below, np.asarray(space.low + 0).astype(str), "-inf")
             high = np.where(space.bounded_above, np.asarray(space.high + 0).astype(str), "inf")
@@ -49,6 +52,8 @@ def build_space(description: dict[str, Any]) -> Space:
             return Labels(values)
         case {"Categories": values}:
             return Categories(values)
+        case {"Latent": size}:
+            return Latent(size)
         case {"Box": [low, high, dtype]} if np.dtype(dtype).kind == "i":
             return _integer_box(np.array(low), np.array(high), dtype)
         case {"Box": [low, high, dtype]}:

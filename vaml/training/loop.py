@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vaml.agent import Agent
 from vaml.data import Replay, Transitions
+from vaml.data.checks import as_dataset
 from vaml.diagnostics import measure_horizon
 from vaml.envs.play import Row, episodes_of
 from vaml.errors import VamlError, check_positive
@@ -73,7 +74,8 @@ class Loop(lightning.LightningModule):
             raise VamlError("steps needs an environment. Give env.id, or leave steps out.")
         if steps and not agent.world.has_rewards:
             raise VamlError("A world without rewards cannot plan, so it learns only from data.")
-        data = None if data is None else agent.world.checked(data)
+        world = agent.world
+        data = data and as_dataset(data, world.observations, world.actions, world.low.dtype)
         if not steps and (data is None or data.rows < 2):
             raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
         self.agent, self.objective = agent, Objective(agent.world, loss, agent.planner)
@@ -83,7 +85,7 @@ class Loop(lightning.LightningModule):
         self.offline: Transitions | None
         self.held_out: Transitions | None
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
-        self.replay = Replay(agent.world.observations, agent.world.actions)
+        self.replay = Replay(world.observations, world.actions, world.window.length)
         if self.offline:
             self.replay.add(Transitions.concatenate([self.offline]))
         self.collector, self.best = Collector(make_env), BestAgent()
@@ -156,7 +158,7 @@ class Loop(lightning.LightningModule):
         world = self.agent.world
         if prepare or not self._made:
             observed = self.replay.summary().to(self.device)
-            aim_lasso(self.agent, observed, world.observations, world.actions)
+            aim_lasso(self.agent, observed, world.window.codec, world.actions)
             data = world.calibrate(observed)
             self.objective.prepare(world, data, complete=self.env_steps >= self.steps)
             self.agent.planner.prepare(world, data)
