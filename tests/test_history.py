@@ -125,5 +125,5 @@ def test_a_run_with_a_history_resumes_as_if_unbroken(vaml_command):
     vaml_command("train resume=true steps=60 out=broken")
     whole, broken = (vaml.load_agent(run).state_dict() for run in ("whole", "broken"))
     torch.testing.assert_close(whole, broken)
-    with pytest.raises(vaml.VamlError, match=r"has env\.history=3"):
+    with pytest.raises(SystemExit, match=r"has env\.history=3"):
         vaml_command("evaluate run=whole +env.history=2")
