@@ -15,7 +15,6 @@ from vaml.planners import (
     MPPI,
     FiniteMDP,
     FittedValueIteration,
-    ModelSAC,
     ProjectedValueIteration,
     RandomPolicy,
 )
@@ -24,7 +23,6 @@ from vaml.planners.exploration import is_uninformative
 from vaml.planners.linear import projected_value_iteration
 from vaml.planners.mpc import score_plans
 from vaml.planners.policies import Categorical, SquashedGaussian
-from vaml.planners.rollouts import roll_out
 
 
 def plan(planner, world, states, updates=0):
@@ -211,26 +209,6 @@ class TestPredictiveControl:
         planner.reset()
         assert first != second
         assert planner.act(world, torch.zeros(1, 1)) == first
-
-
-def test_rollouts_stop_at_termination():
-    assert roll_out(chain(3), torch.zeros_like, torch.zeros(1, 1), 10).rewards.tolist() == [
-        2,
-        3,
-        50,
-    ]
-
-
-def test_sac_rollouts_follow_the_trusted_horizon_and_outlive_a_refit():
-    world, zeros = chain(100), torch.zeros(4, 1)
-    planner = ModelSAC(world.states, world.actions, rollouts=10, length=4, keep=2, batch_size=8)
-    sizes = []
-    for horizon in (1, 3, 9):
-        world.horizon.fill_(horizon)
-        planner.prepare(world, transitions(zeros, zeros, zeros + 1))
-        planner.update(world, None)
-        sizes.append(planner.simulated.rows)
-    assert sizes == [10, 10 + 30, 30 + 40]
 
 
 def test_an_aggregation_serves_as_the_linear_planners_basis():

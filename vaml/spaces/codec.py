@@ -124,6 +124,29 @@ class Codec:
             values[path] = part.astype(space.dtype, copy=False)
         return _nest(self.space, (), values)
 
+    def flatten(self, batch: Any) -> Tensor:
+        """Like `encode`, for tensors too, which stay on their device. Only shapes are checked."""
+        parts = []
+        for path, space, columns, start in self._leaves:
+            part, width = torch.as_tensor(_at(batch, path)), columns.stop - columns.start
+            if part.ndim == 0 or part.shape[1:].numel() != width:
+                raise VamlError(
+                    f"Expected a batch of shape {('N', *space.shape)} for {space}, "
+                    f"got {tuple(part.shape)}."
+                )
+            part = part.reshape(-1, width).float()
+            parts.append(part if start is None else part - part.new_tensor(start))
+        return torch.cat(parts, 1)
+
+    def unflatten(self, rows: Tensor) -> Any:
+        """The inverse of `flatten`. Gradients pass through Boxes; discrete parts are int64."""
+        values = {}
+        for path, space, columns, start in self._leaves:
+            part = rows[:, columns]
+            part = part if start is None else (part + part.new_tensor(start)).long()
+            values[path] = part.reshape(-1, *space.shape)
+        return _nest(self.space, (), values)
+
     def stack(self, elements: list[Any]) -> Any:
         """Single elements of the space as one batch."""
         values = {

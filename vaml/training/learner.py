@@ -17,9 +17,9 @@ from vaml.diagnostics import measure_horizon
 from vaml.errors import VamlError
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
+from vaml.losses.objective import Objective, check_finite
 from vaml.models import World
 from vaml.optimiser import adam
-from vaml.training.objective import Objective, check_finite
 
 
 class WorldLearner(lightning.LightningModule):

@@ -20,8 +20,8 @@ from vaml.envs.play import Row, episodes_of
 from vaml.errors import VamlError, check_positive
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
+from vaml.losses.objective import Objective, check_finite
 from vaml.training.collector import Collector
-from vaml.training.objective import Objective, check_finite
 from vaml.training.selection import BestAgent, copy_of_state, with_state
 from vaml.training.update import Update
 

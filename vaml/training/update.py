@@ -9,8 +9,8 @@ from torch import Tensor
 
 from vaml.agent import Agent
 from vaml.data import Transitions
+from vaml.losses.objective import Objective
 from vaml.optimiser import adam, held_fixed, trainable
-from vaml.training.objective import Objective
 
 
 class Update:

@@ -1,4 +1,4 @@
-"""What both Lightning modules minimise."""
+"""What every trainer of a world minimises."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import FeatureMap, Features, History
-from vaml.losses import Term
 from vaml.losses.inputs import check_model
+from vaml.losses.term import Term
 from vaml.models import World
-from vaml.planners import Planner
 
 
 class Objective(nn.Module):
@@ -23,7 +22,7 @@ class Objective(nn.Module):
     """
 
     def __init__(
-        self, world: World, terms: Term | Mapping[str, Term], planner: Planner | None = None
+        self, world: World, terms: Term | Mapping[str, Term], planner: nn.Module | None = None
     ) -> None:
         super().__init__()
         check_model(world.model)
@@ -47,13 +46,13 @@ class Objective(nn.Module):
         for term in self.terms.values():
             term.prepare(world.model, data, complete)
 
-    def finish(self, planner: Planner) -> None:
+    def finish(self, planner: nn.Module) -> None:
         """Remember the values with which a round ends."""
         for name, history in self.histories.items():
             history.remember(_source(self.terms[name], planner))
 
     def forward(
-        self, world: World, batch: Transitions, planner: Planner | None = None
+        self, world: World, batch: Transitions, planner: nn.Module | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The total, and each loss by name."""
         total = world.head_loss(batch).mean()
@@ -63,7 +62,7 @@ class Objective(nn.Module):
             total = total.add(losses[name], alpha=term.weight)
         return total, losses
 
-    def _features(self, name: str, planner: Planner | None) -> Features | None:
+    def _features(self, name: str, planner: nn.Module | None) -> Features | None:
         source = _source(self.terms[name], planner)
         if name not in self.histories:
             return source
@@ -81,5 +80,5 @@ def check_finite(losses: Iterable[tuple[str, Tensor]]) -> None:
             )
 
 
-def _source(term: Term, planner: Planner | None) -> Any:
+def _source(term: Term, planner: nn.Module | None) -> Any:
     return getattr(planner, term.reads, None) if term.features is None else term.features
