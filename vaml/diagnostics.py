@@ -130,8 +130,9 @@ def _beyond_noise(draws: Tensor, real: Tensor) -> Tensor:
 def _fit(world: World, batch: Transitions, predicted: Tensor) -> Tensor:
     """R² of continuous coordinates over a constant change or value; accuracy of discrete ones."""
     continuous = world.observations.continuous
-    error, change = predicted - batch.next_states, batch.next_states - batch.states
-    unexplained = error.square().mean(0) / spread(change).minimum(spread(batch.next_states)) ** 2
+    before, after = world.window.newest(batch.states), world.window.newest(batch.next_states)
+    error = predicted - after
+    unexplained = error.square().mean(0) / spread(after - before).minimum(spread(after)) ** 2
     right = (error[:, continuous:] == 0).float().mean(0)
     return torch.cat([1 - unexplained[:continuous].clamp(max=1), right])
 

@@ -61,7 +61,7 @@ class WorldLearner(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         observed = self._gather(self.trainer.train_dataloader)
-        aim_lasso(self.world, observed, self.world.observations, self.world.actions)
+        aim_lasso(self.world, observed, self.world.window.codec, self.world.actions)
         self._training = self.world.calibrate(observed)
         self.objective.prepare(self.world, self._training)
 
@@ -98,7 +98,7 @@ class WorldLearner(lightning.LightningModule):
 
     def _named(self, batch: Any) -> Transitions:
         world = self.world
-        return as_transitions(batch, world.observations, world.actions, world.low.dtype)
+        return as_transitions(batch, world.window.codec, world.actions, world.low.dtype)
 
     def _show(self, data: Transitions) -> None:
         """Give the terms the set that their next batches come from."""
