@@ -32,6 +32,6 @@ def check_limit(what: str, size: int, most: int, remedy: str) -> None:
         raise VamlError(f"{what} is {size:,}, and the limit is {most:,}. {remedy}")
 
 
-def check_discount(gamma: float) -> None:
-    if not 0 <= gamma < 1:
-        raise VamlError(f"gamma must be in [0, 1), not {gamma}.")
+def check_discount(gamma: float, allow_one: bool = False) -> None:
+    if not (0 <= gamma < 1 or (allow_one and gamma == 1)):
+        raise VamlError(f"gamma must be in [0, 1{']' if allow_one else ')'}, not {gamma}.")

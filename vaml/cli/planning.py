@@ -6,9 +6,9 @@ from vaml.cli.components import construct, parameters_of
 from vaml.cli.options import Config
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
-from vaml.models.exponential import fits_table
 from vaml.planners import Planner
 from vaml.planners.mpc import PredictiveControl
+from vaml.planners.tabular import is_enumerable
 from vaml.spaces import Codec
 
 
@@ -18,7 +18,7 @@ def resolve_planner(config: Config, observations: Codec, actions: Codec) -> None
     planner = config["planner"]
     choice = "base" if "base" in planner else "name"
     if planner[choice] == "auto":
-        planner[choice] = "tabular" if finite and fits_table(observations, actions) else "fvi"
+        planner[choice] = "tabular" if finite and is_enumerable(observations, actions) else "fvi"
         _drop_foreign_options(planner, planner[choice])
     elif choice == "base":
         _drop_foreign_options(planner, planner[choice])

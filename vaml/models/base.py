@@ -26,6 +26,11 @@ class Model(nn.Module):
         observation_codec(states.space)  # Refuses a space past the size limits.
         self.states, self.actions, self.members = states, actions, members
 
+    @property
+    def generalises(self) -> bool:
+        """Whether one state's or action's steps say anything about another's. A table's do not."""
+        return True
+
     def calibrate(self, data: Transitions) -> None:
         """Adapt to the scale of the data."""
 

@@ -25,6 +25,12 @@ def fits_table(states: Codec, actions: Codec) -> bool:
     return states.finite and actions.finite and states.count**2 * actions.count <= TABLE_LIMIT
 
 
+def suits_table(states: Codec, actions: Codec) -> bool:
+    """Whether pairs are few enough to try each many times, or else look like mere ids."""
+    are_ids = states.size == 1 and actions.finite and actions.count <= 8
+    return fits_table(states, actions) and (are_ids or states.count * actions.count <= 400)
+
+
 @register("model", "exponential")
 def exponential(
     states: Codec,
@@ -137,6 +143,10 @@ class FiniteExponential(Model):
             else LinearParameters(inputs, actions, size, members, gain)
         )
         self.register_buffer("support", states.enumerate(), persistent=False)
+
+    @property
+    def generalises(self) -> bool:
+        return not isinstance(getattr(self.natural, "features", None), Aggregation)
 
     def calibrate(self, data: Transitions) -> None:
         self.natural.calibrate(data.states, data.actions)

@@ -11,7 +11,11 @@ from vaml.errors import check_discount
 from vaml.models import World
 from vaml.optimiser import adam, trainable
 from vaml.planners.enumeration import Score
+from vaml.planners.policies import Categorical, masked
 from vaml.spaces import Codec, action_codec
+from vaml.spaces.masks import nearest_allowed, permits
+
+_ENDINGS = 5  # So many episodes show whether any terminate.
 
 
 class Planner(nn.Module):
@@ -25,6 +29,9 @@ class Planner(nn.Module):
 
     improves_online = False
     """Whether training episodes follow the latest policy closely, and so show how good it is."""
+
+    sums_whole_episodes = False
+    """Whether it can plan with γ = 1."""
 
     value: Any
     """V, frozen, states `[..., D]` → `[..., 1]`; None if the planner has no value."""
@@ -40,7 +47,7 @@ class Planner(nn.Module):
     def __init__(self, states: Codec, actions: Codec, gamma: float, epsilon: float = 0.1) -> None:
         super().__init__()
         action_codec(actions.space)
-        check_discount(gamma)
+        check_discount(gamma, allow_one=self.sums_whole_episodes)
         self.states, self.actions, self.gamma, self.epsilon = states, actions, gamma, epsilon
         for name, bound in zip(["low", "high"], actions.bounds(), strict=True):
             self.register_buffer(name, bound, persistent=False)
@@ -70,9 +77,13 @@ class Planner(nn.Module):
         """The best actions `[N, A]` for states `[N, D]`."""
         raise NotImplementedError
 
-    def act_noisily(self, world: World, states: Tensor) -> Tensor:
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        """Likewise within action masks `[N, M]`. By default, the allowed ones nearest to `act`."""
+        return nearest_allowed(allowed, self.act(world, states), self.actions)
+
+    def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
         """Likewise while collecting data."""
-        return self.act(world, states)
+        return self.act_among(world, states, allowed)
 
     @property
     def guided(self) -> bool:
@@ -83,7 +94,9 @@ class Planner(nn.Module):
         """Forget the episode."""
         self._hold_for = 0
 
-    def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
+    def explore(
+        self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
+    ) -> Tensor:
         """An action `[1, A]` for collecting data.
 
         With probability ε, and always until `guided`, it holds a random action for a Zipf(2)
@@ -93,9 +106,23 @@ class Planner(nn.Module):
             unit = torch.from_numpy(rng.uniform(-1, 1, (1, self.actions.size)))
             self._held, self._hold_for = self.from_unit(unit.to(state)), min(rng.zipf(2), 50)
         if not self._hold_for:
-            return self.act_noisily(world, state)
+            return self.act_noisily(world, state, allowed)
         self._hold_for -= 1
+        if allowed is not None and not permits(allowed, self._held, self.actions):
+            luck = torch.from_numpy(rng.random(allowed.shape)).to(state)
+            self._held = Categorical(self.actions).mode(masked(luck, allowed))
         return self._held
+
+    def lifetime(self, world: World, data: Transitions) -> float:
+        """The most that the discounts of one episode add up to."""
+        if self.gamma < 1:
+            return 1 / (1 - self.gamma)
+        if data.truncated.sum() >= _ENDINGS and not data.terminated.any():
+            raise VamlError(
+                "gamma=1 needs episodes that terminate, and these only run out of time. If the time "
+                "limit is the task's true end, add env.time_left=true. Otherwise lower gamma."
+            )
+        return max(world.time_limit or 0, int(data.episodes.bincount().max()))
 
     def score(self, world: World, states: Tensor, noise: Tensor) -> Score:
         """Q at these states, by one backup of the value; `noise` is `[samples, B or 1, D]`."""

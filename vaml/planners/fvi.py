@@ -14,7 +14,7 @@ from vaml.models import World
 from vaml.networks import Averaged, Network
 from vaml.planners.base import Planner
 from vaml.planners.exploration import default_random_steps, familiarity, is_uninformative
-from vaml.planners.policies import Categorical, SquashedGaussian
+from vaml.planners.policies import MASKED, Categorical, SquashedGaussian, masked
 from vaml.planners.values import Value, value_bounds
 from vaml.registry import register
 from vaml.scales import upper_spread
@@ -46,7 +46,7 @@ class FittedValueIteration(Planner):
     acting. While every step has paid the same, all policies tie, and it also seeks novelty.
     """
 
-    compilable = improves_online = True
+    compilable = improves_online = sums_whole_episodes = True
     log_temperature: Tensor
     entropy: Tensor  # π's target.
     bounds: Tensor  # Of the value, so that its errors cannot feed on themselves.
@@ -105,6 +105,9 @@ class FittedValueIteration(Planner):
         self.policy.calibrate(data.states)
         randomness = self.randomness / math.sqrt(1 + data.rows / _PATIENCE)
         self.entropy.fill_(self.law.target_entropy(randomness))
+        if (allowed := world.allowed(data.states[:: 1 + data.rows // 4096])) is not None:
+            assert isinstance(self.law, Categorical)
+            self.entropy *= self.law.freedom(allowed)
         typical, unit = upper_spread(data.rewards)
         uninformative = self.collecting and is_uninformative(data, self.actions)
         all_tie = uninformative and not unit
@@ -114,10 +117,11 @@ class FittedValueIteration(Planner):
         self.wandering.fill_(data.rows < self.random_steps or (uninformative and not all_tie))
         # With room to spare: a V that a slightly optimistic reward presses flat guides nowhere.
         extremes = torch.stack([data.rewards.min() - unit, data.rewards.max() + unit])
-        self.bounds.copy_(value_bounds(extremes, self.gamma))
+        longest = self.lifetime(world, data)
+        self.bounds.copy_(value_bounds(extremes, longest))
         self.least_unit.copy_(1.5 * unit)
         if not self.value.scale.unit:
-            lifetime = 1 / (1 - self.gamma * (~data.terminated).float().mean())
+            lifetime = (1 / (1 - self.gamma * (~data.terminated).float().mean())).clamp(max=longest)
             self.value.scale.aim(torch.stack([typical * lifetime, self.least_unit]))
 
     def update(self, world: World, batch: Transitions) -> Tensor:
@@ -147,9 +151,12 @@ class FittedValueIteration(Planner):
         self.value.scale.aim(goal)
         self.log_temperature.add_(warming, alpha=_TEMPERATURE_RATE).clamp_(-12, 3)
 
-    @torch.no_grad()
     def act(self, world: World, states: Tensor) -> Tensor:
-        mode = self.law.mode(self.policy.average(states))
+        return self.act_among(world, states, None)
+
+    @torch.no_grad()
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        mode = self.law.mode(masked(self.policy.average(states), allowed))
         return mode if self.actions.finite else self.from_unit(mode)
 
     @property
@@ -160,16 +167,22 @@ class FittedValueIteration(Planner):
         super().reset()
         self._seeks_novelty = None
 
-    def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
+    def explore(
+        self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
+    ) -> Tensor:
         if self._seeks_novelty is None:  # In half the episodes: it shuns places that luck finds.
             curious = bool(self.curiosity and not self.wandering)
             self._seeks_novelty = curious and rng.random() < 0.5
         if self._seeks_novelty:
-            return self.act_noisily(world, state)
-        return super().explore(world, state, rng)
+            return self.act_noisily(world, state, allowed)
+        return super().explore(world, state, rng, allowed)
 
-    def act_noisily(self, world: World, states: Tensor) -> Tensor:
-        return self._sample(self.policy.average(states))[0]
+    def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
+        return self._sample(masked(self.policy.average(states), allowed))[0]
+
+    def _outputs(self, world: World, states: Tensor) -> Tensor:
+        """Those of the learning π, within the masks that the world predicts."""
+        return masked(self.policy.online(states), world.allowed(states))
 
     def _sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         drawn, log_probs = self.law.sample(outputs)
@@ -177,7 +190,7 @@ class FittedValueIteration(Planner):
 
     def _climb(self, world: World, states: Tensor, temperature: Tensor, slope: Tensor) -> Backup:
         """For a Box: π's loss is minus the return of a reparameterised action."""
-        actions, log_probs = self._sample(self.policy.online(states))
+        actions, log_probs = self._sample(self._outputs(world, states))
         returns = self._returns(world, states, actions, temperature, self._noise(states))
         returns = returns - temperature * (log_probs + self.entropy)
         loss = ((self.value.scale.centre - returns) / slope).mean()
@@ -186,7 +199,7 @@ class FittedValueIteration(Planner):
     def _compare(self, world: World, states: Tensor, temperature: Tensor) -> Backup:
         """For discrete actions: π's loss is its cross-entropy to the soft-greedy policy."""
         assert isinstance(self.law, Categorical)
-        actions, log_probs, log_weights = self.law.propose(self.policy.online(states))
+        actions, log_probs, log_weights = self.law.propose(self._outputs(world, states))
         with torch.no_grad():
 
             def for_each(rows: Tensor) -> Tensor:
@@ -196,9 +209,12 @@ class FittedValueIteration(Planner):
             local = temperature.repeat(1, len(actions))
             returns = self._returns(world, for_each(states), taken, local, noise)
             returns = torch.stack(returns.chunk(len(actions), -1))
-            soft, weights = returns - temperature * (log_probs + self.entropy), log_weights.exp()
-            greedy = (log_weights + (soft - soft.amax(0)) / temperature).softmax(0)
-            targets = (weights * soft).sum(0).lerp(returns.mean(0), self.tremble)
+            legal, weights = log_probs > MASKED / 2, log_weights.exp()
+            soft = returns - temperature * (log_probs + self.entropy)
+            greedy = log_weights + (soft - returns.amax(0)) / temperature
+            greedy = greedy.where(legal, -torch.inf).softmax(0)
+            at_random = (returns * legal).sum(0) / legal.sum(0)
+            targets = (weights * soft).sum(0).lerp(at_random, self.tremble)
             entropy = -(weights * log_probs).sum(0).mean()
         return Backup(targets, entropy, -((greedy - weights) * log_probs).sum(0).mean())
 
@@ -218,7 +234,7 @@ class FittedValueIteration(Planner):
         outcome, following = world.outcome(states, actions, next_states), self._value(next_states)
         if len(noise) > 1:
             with torch.no_grad():
-                then, log_probs = self._sample(self.policy.online(next_states))
+                then, log_probs = self._sample(self._outputs(world, next_states))
                 later = self._returns(world, next_states, then, temperature, noise[1:])
                 surplus = later - temperature * (log_probs + self.entropy) - following
             following = following + self.trace_decay * surplus

@@ -12,6 +12,7 @@ from vaml.planners.enumeration import best_actions
 from vaml.planners.values import LinearValue, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
+from vaml.spaces.masks import nearest_allowed, permits
 
 
 def projected_value_iteration(
@@ -32,7 +33,7 @@ def projected_value_iteration(
     gram = gram + ridge * gram.diagonal().mean() * torch.eye(len(gram)).to(gram)
     project = torch.linalg.pinv(gram, hermitian=True) @ basis.T
     offsets, slopes = rewards @ project.T, project @ successors
-    low, high = value_bounds(rewards, gamma)
+    low, high = value_bounds(rewards, 1 / (1 - gamma))
     weights = basis.new_zeros(basis.shape[1])
     for _ in range(sweeps):
         q_values = (offsets + gamma * slopes @ weights) @ basis.T
@@ -78,10 +79,11 @@ class ProjectedValueIteration(Planner):
         self.features.calibrate(states)
         if self.states.finite and self.states.count <= len(states):
             states = self.states.enumerate().to(states)
-        rewards, successors = [], []
+        rewards, successors, allowed = [], [], world.allowed(states)
         for action in self.actions.enumerate().to(states):
+            taken = nearest_allowed(allowed, action.expand(len(states), -1), self.actions)
             reward, continuation, following = world.lookahead(
-                self.features, states, action.expand(len(states), -1), self.noise
+                self.features, states, taken, self.noise
             )
             rewards.append(reward)
             successors.append(continuation[:, None] * following)
@@ -93,4 +95,12 @@ class ProjectedValueIteration(Planner):
         self.value.weights.copy_(weights[:, None])
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return best_actions(self.score(world, states, self.noise), self.actions, states)
+        return self.act_among(world, states, None)
+
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        score = self.score(world, states, self.noise)
+
+        def if_allowed(actions: Tensor) -> Tensor:
+            return score(actions).where(permits(allowed, actions, self.actions), -torch.inf)
+
+        return best_actions(if_allowed, self.actions, states)

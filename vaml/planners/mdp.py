@@ -42,13 +42,21 @@ class FiniteMDP:
         return self.rewards + gamma * self.transitions @ values
 
     def value_iteration(
-        self, gamma: float, tolerance: float = 1e-10, start: Tensor | None = None
+        self,
+        gamma: float,
+        tolerance: float = 1e-10,
+        start: Tensor | None = None,
+        steps: int | None = None,
     ) -> Tensor:
-        """The optimal Q, `[S, A]`, to within `tolerance` times the largest reward."""
-        check_discount(gamma)
+        """The optimal Q, `[S, A]`, to within `tolerance` times the largest reward.
+
+        With `steps` no episode lasts longer than that, so γ may be 1. A reward of -∞ forbids an
+        action.
+        """
+        check_discount(gamma, allow_one=bool(steps))
         values = self.rewards.new_zeros(len(self.rewards)) if start is None else start
-        enough = tolerance * (1 - gamma) * self.rewards.abs().max()
-        for _ in range(round(50 / (1 - gamma))):  # By then only rounding is left.
+        enough = tolerance * (1 - gamma) * self.rewards.nan_to_num(neginf=0).abs().max()
+        for _ in range(steps or round(50 / (1 - gamma))):  # By then only rounding is left.
             q_values = self.backup(values, gamma)
             previous, values = values, q_values.amax(-1)
             if (values - previous).abs().max() <= enough:

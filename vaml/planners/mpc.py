@@ -14,6 +14,7 @@ from vaml.models import World
 from vaml.models.world import CHUNK
 from vaml.planners.base import Planner
 from vaml.registry import register
+from vaml.spaces.masks import nearest_allowed
 
 
 @torch.no_grad()
@@ -58,6 +59,8 @@ class PredictiveControl(Planner):
     `from_policy`, and else widely at its last plan. `particles` defaults to one for each member.
     """
 
+    sums_whole_episodes = True  # The base has checked γ.
+
     def __init__(
         self,
         base: Planner,
@@ -101,23 +104,27 @@ class PredictiveControl(Planner):
         super().reset()
         self._memory = None
 
-    @torch.no_grad()
     def act(self, world: World, states: Tensor) -> Tensor:
+        return self.act_among(world, states, None)
+
+    @torch.no_grad()
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
         if self._memory is None or len(self._memory[0]) != len(states):
             plan = states.new_zeros(len(states), self.horizon, self.actions.size)
             self._memory = plan, torch.Generator(states.device).manual_seed(0)
         plan, generator = self._memory
-        plan = self._policy_plan(world, states) if self.from_policy else plan
+        plan = self._policy_plan(world, states, allowed) if self.from_policy else plan
         particles = self.particles or world.model.members
         gamma = 1.0 if self.value is None else self.gamma
 
         def objective(units: Tensor) -> Tensor:
-            plans = self.from_unit(units)
+            plans, masks = self.from_unit(units), None if allowed is None else allowed[:, None]
+            plans[:, :, 0] = nearest_allowed(masks, plans[:, :, 0], self.actions)
             return score_plans(world, states, plans, gamma, self.value, particles, generator)
 
         plan = self.search(objective, plan, generator)
         self._memory = torch.cat([plan[:, 1:], plan[:, -1:]], 1), generator
-        return self.from_unit(plan[:, 0])
+        return nearest_allowed(allowed, self.from_unit(plan[:, 0]), self.actions)
 
     def search(
         self, objective: Callable[[Tensor], Tensor], start: Tensor, generator: torch.Generator
@@ -143,12 +150,12 @@ class PredictiveControl(Planner):
             mean = candidates.take_along_dim(scores.argmax(1).view(-1, 1, 1, 1), 1)
         return mean[:, 0].clamp(-1, 1)
 
-    def _policy_plan(self, world: World, states: Tensor) -> Tensor:
+    def _policy_plan(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
         """The base's actions along the model's typical path, as points `[N, H, A]` of the cube."""
-        plan = [self.base.act(world, states)]
+        plan = [self.base.act_among(world, states, allowed)]
         while len(plan) < self.horizon:
             states = typical(world.model(states, plan[-1]), over_members=True)
-            plan.append(self.base.act(world, states))
+            plan.append(self.base.act_among(world, states, world.allowed(states)))
         return self.to_unit(torch.stack(plan, 1))
 
 

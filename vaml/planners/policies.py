@@ -10,6 +10,12 @@ from vaml.spaces import Codec
 
 _LOG_SCALE_LOW, _LOG_SCALE_HIGH = -5.0, 2.0
 _CANDIDATES = 16
+MASKED = -1e6
+
+
+def masked(logits: Tensor, allowed: Tensor | None) -> Tensor:
+    """Logits under which a masked action has no probability, yet a finite logarithm of it."""
+    return logits if allowed is None else logits.masked_fill(~allowed, MASKED)
 
 
 class SquashedGaussian:
@@ -55,6 +61,11 @@ class Categorical:
             return -best * math.log(best) - (1 - best) * math.log(other)
 
         return sum(map(entropy, self.counts))
+
+    def freedom(self, allowed: Tensor) -> Tensor:
+        """The mean share of the greatest entropy that masks `[..., M]` leave."""
+        choices = torch.stack([part.sum(-1) for part in allowed.split(self.counts, -1)], -1)
+        return choices.log().sum(-1).mean() / max(sum(map(math.log, self.counts)), 1e-6)
 
     def mode(self, outputs: Tensor) -> Tensor:
         parts = outputs.split(self.counts, -1)

@@ -9,22 +9,34 @@ from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import Aggregation
 from vaml.models import World
-from vaml.models.exponential import fits_table
 from vaml.planners.base import Planner
 from vaml.planners.mdp import FiniteMDP
 from vaml.planners.values import LinearValue, value_bounds
 from vaml.registry import register
 from vaml.spaces import Codec
+from vaml.spaces.masks import permits
+
+_MOST_ENTRIES = 32_000_000
+_EXPLORING_GAMMA = 0.99  # The most: the exploring plan never ends.
+
+
+def is_enumerable(states: Codec, actions: Codec) -> bool:
+    """Whether the probabilities of all states, actions and next states fit in memory."""
+    return states.finite and actions.finite and states.count**2 * actions.count <= _MOST_ENTRIES
 
 
 @register("planner", "tabular")
 class TabularValueIteration(Planner):
-    """Solves the model's table exactly, and never relies on an action that was not tried.
+    """Solves the model exactly, over all states and actions.
+
+    It relies on an action that was not tried in a state only if the model generalises, and more
+    data is coming that would correct it.
 
     It explores by optimism: a second plan adds `optimism` · (range of rewards) / √visits to
     every reward, and treats termination as a move to a start state.
     """
 
+    sums_whole_episodes = True
     counts: Tensor
     q_values: Tensor
     hopes: Tensor  # The exploring plan's Q, without the bonus of the first step.
@@ -34,7 +46,7 @@ class TabularValueIteration(Planner):
         self, states: Codec, actions: Codec, gamma: float = 0.99, optimism: float = 1.0
     ) -> None:
         super().__init__(states, actions, gamma)
-        if not fits_table(states, actions):
+        if not is_enumerable(states, actions):
             raise VamlError(
                 f"planner=tabular needs small finite spaces, not {states.space} with "
                 f"{actions.space}. Use planner=fvi."
@@ -51,7 +63,9 @@ class TabularValueIteration(Planner):
     def prepare(self, world: World, data: Transitions) -> None:
         pairs = self.states.index(data.states), self.actions.index(data.actions)
         self.counts.zero_().index_put_(pairs, self.counts.new_ones(()), accumulate=True)
-        self._worst = value_bounds(data.rewards, self.gamma)[0].item()
+        lifetime = self.lifetime(world, data)
+        self._worst = value_bounds(data.rewards, lifetime)[0].item()
+        self._steps = round(lifetime) if self.gamma == 1 else None
         span = data.rewards.max() - data.rewards.min()
         self.bonus.copy_(self.optimism * span.where(span > 0, 1.0))
 
@@ -63,32 +77,55 @@ class TabularValueIteration(Planner):
         rewards, continuation, law = world.lookahead(
             self.features, states, actions, self.noise[:, None]
         )
-        tried = self.counts > 0
+        known, allowed = self._usable(world)
         # A softmax leaves a little mass on states never seen, whose extreme values would swamp it.
-        law = functional.normalize(law * tried.any(-1), 1, -1)
-        moves = (continuation * tried)[..., None] * law
+        law = functional.normalize(law * known.any(-1), 1, -1)
+        moves = (continuation * known)[..., None] * law
 
-        cautious = FiniteMDP(rewards.where(tried, self._worst), moves)
-        self.q_values.copy_(cautious.value_iteration(self.gamma, 1e-6))
-        self.value.weights.copy_(self.q_values.amax(-1, keepdim=True))
+        cautious = FiniteMDP(rewards.where(known, self._worst).where(allowed, -torch.inf), moves)
+        q_values = cautious.value_iteration(self.gamma, 1e-6, steps=self._steps)
+        self.q_values.copy_(q_values.where(allowed, self._worst))
+        self.value.weights.copy_(q_values.amax(-1, keepdim=True))
 
         starts = self.features(world.origins.starts).mean(0)
-        restarts = ((1 - continuation) * tried)[..., None] * starts
-        stays = ~tried[..., None] * self.features(states)
-        bonus = self._bonus(self.counts)
-        hopeful = FiniteMDP(rewards * tried + bonus, moves + restarts + stays)
-        self.hopes.copy_(hopeful.value_iteration(self.gamma, 1e-3) - bonus)
+        restarts = ((1 - continuation) * known)[..., None] * starts
+        stays = ~known[..., None] * self.features(states)
+        bonus, gamma = self._bonus(self.counts), min(self.gamma, _EXPLORING_GAMMA)
+        hopeful = FiniteMDP(rewards * known + bonus, moves + restarts + stays)
+        within_masks = FiniteMDP(hopeful.rewards.where(allowed, -torch.inf), hopeful.transitions)
+        values = within_masks.value_iteration(gamma, 1e-3).amax(-1)
+        self.hopes.copy_(hopeful.backup(values, gamma) - bonus)
+
+    def _usable(self, world: World) -> tuple[Tensor, Tensor]:
+        """The pairs whose model is relied on, and those that the masks allow, each `[S, A]`."""
+        tried, states = self.counts > 0, self.states.enumerate().to(self.every)[:, None]
+        allowed = permits(world.allowed(states), self.every, self.actions) | tried
+        trusted = self.collecting and world.model.generalises
+        return (allowed & tried.any(-1, keepdim=True) if trusted else tried), allowed
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.every[self.q_values[self.states.index(states)].argmax(-1)]
+        return self.act_among(world, states, None)
 
-    def explore(self, world: World, state: Tensor, rng: np.random.Generator) -> Tensor:
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        return self.every[
+            self._within(self.q_values[self.states.index(states)], allowed).argmax(-1)
+        ]
+
+    def explore(
+        self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
+    ) -> Tensor:
         """The most hopeful action, counting visits as they happen."""
-        row = int(self.states.index(state))
-        scores = (self.hopes[row] + self._bonus(self.counts[row])).numpy(force=True)
-        action = rng.choice(np.flatnonzero(scores == scores.max()))
+        row = self.states.index(state)
+        scores = self._within(self.hopes[row] + self._bonus(self.counts[row]), allowed)
+        action = rng.choice(np.flatnonzero((scores == scores.max()).numpy(force=True)))
         self.counts[row, action] += 1
         return self.every[action, None]
+
+    def _within(self, scores: Tensor, allowed: Tensor | None) -> Tensor:
+        """Scores of every action, `[N, A]`, with -∞ where masks `[N, M]` forbid one."""
+        if allowed is None:
+            return scores
+        return scores.where(permits(allowed[:, None], self.every, self.actions), -torch.inf)
 
     def _bonus(self, counts: Tensor) -> Tensor:
         return self.bonus * counts.clamp(min=0.25).rsqrt()

@@ -49,6 +49,6 @@ class LinearValue(nn.Module):
         return None if mean is None else mean @ self.weights
 
 
-def value_bounds(rewards: Tensor, gamma: float) -> Tensor:
-    """The least and the most, `[2]`, that any policy can earn from rewards in this range."""
-    return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) / (1 - gamma)
+def value_bounds(rewards: Tensor, lifetime: float) -> Tensor:
+    """The least and the most, `[2]`, that rewards in this range earn in so many steps."""
+    return torch.stack([rewards.min().clamp(max=0), rewards.max().clamp(min=0)]) * lifetime

@@ -12,11 +12,7 @@ from vaml.spaces.codec import Codec
 
 def flat_mask(mask: Any) -> np.ndarray:
     """A copy of one mask as flags `[M]`. Gymnasium gives a MultiDiscrete's as a tuple of parts."""
-    return np.concatenate([np.ravel(part) for part in mask] if _has_parts(mask) else [mask]) != 0
-
-
-def _has_parts(mask: Any) -> bool:
-    return np.ndim(mask[0]) > 0
+    return np.hstack(mask if isinstance(mask, tuple | list) else [np.ravel(mask)]) != 0
 
 
 def encode_masks(masks: Any, actions: Codec) -> Tensor:
@@ -34,7 +30,7 @@ def encode_masks(masks: Any, actions: Codec) -> Tensor:
     return rows
 
 
-def permits(masks: Tensor, taken: Tensor, actions: Codec) -> Tensor:
+def permits(masks: Tensor | None, taken: Tensor, actions: Codec) -> Tensor:
     """Whether masks `[..., M]` allow actions `[..., A]`, `[...]`. The two broadcast."""
     return (nearest_allowed(masks, taken, actions) == taken).all(-1)
 
