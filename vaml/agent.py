@@ -1,7 +1,6 @@
 """A world and a planner, acting in the environment's own spaces."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,9 @@ from vaml import storage
 from vaml.errors import VamlError
 from vaml.models import Memory, World, load_world
 from vaml.planners import Planner
+from vaml.planners.risk import RiskAverse
 from vaml.registry import Unregistered
+from vaml.spaces.masks import check_open, encode_masks, flat_mask
 
 
 class Agent(nn.Module):
@@ -21,21 +22,41 @@ class Agent(nn.Module):
         super().__init__()
         self.world, self.planner, self.memory = world, planner, Memory()
 
-    def act(self, observation: Any) -> Any:
-        """The action for one observation."""
-        return self.act_many([observation], [self.memory])[0]
+    def act(self, observation: Any, action_mask: Any = None, reward: float | None = None) -> Any:
+        """The action for one observation.
 
-    def act_many(self, observations: list[Any], memories: list[Memory] | None = None) -> list[Any]:
+        `action_mask` is as in Gymnasium's `info`. Without it, an agent that was trained with masks
+        obeys the one that it predicts. `reward` is what the last action paid, which an agent that
+        avoids risk adds up.
+        """
+        return self.act_many([observation], [self.memory], [action_mask], [reward])[0]
+
+    def act_many(
+        self,
+        observations: list[Any],
+        memories: list[Memory] | None = None,
+        action_masks: list[Any] | None = None,
+        rewards: list[float | None] | None = None,
+    ) -> list[Any]:
         """An action for each observation in a list.
 
-        An agent with a history also needs `memories`: a new `Memory()` for each episode.
+        An agent that has a history or avoids risk needs `memories`: a `Memory()` for each episode.
         """
-        return self._through(self.planner.act, observations, memories)
+        return self._through(self.planner.act_among, observations, memories, action_masks, rewards)
 
-    def explore(self, observation: Any, rng: np.random.Generator) -> Any:
+    def explore(
+        self,
+        observation: Any,
+        rng: np.random.Generator,
+        action_mask: Any = None,
+        reward: float | None = None,
+    ) -> Any:
         """An action for collecting data."""
-        explore = partial(self.planner.explore, rng=rng)
-        return self._through(explore, [observation], [self.memory])[0]
+
+        def choose(world: World, state: Tensor, allowed: Tensor | None) -> Tensor:
+            return self.planner.explore(world, state, rng, allowed)
+
+        return self._through(choose, [observation], [self.memory], [action_mask], [reward])[0]
 
     def reset(self) -> None:
         """Call between episodes, so that it forgets the last one's history and any plan."""
@@ -48,30 +69,49 @@ class Agent(nn.Module):
     @torch.no_grad()
     def _through(
         self,
-        choose: Callable[[World, Tensor], Tensor],
+        choose: Callable[[World, Tensor, Tensor | None], Tensor],
         observations: list[Any],
         memories: list[Memory] | None,
+        masks: list[Any] | None,
+        rewards: list[float | None] | None,
     ) -> list:
-        world = self.world
+        world, planner, memories = self.world, self.planner, memories or []
         rows = world.observations.encode(world.observations.stack(observations))
-        if remembers := world.window.length > 1:
-            rows = _recall(world, rows, memories or [])
-        actions = choose(world, world.encoder(rows.to(world.device)))
-        for row, memory in enumerate(memories if memories and remembers else []):
+        remembers = world.window.length > 1
+        if (remembers or isinstance(planner, RiskAverse)) and len(memories) != len(rows):
+            raise VamlError(
+                "This agent remembers its episode. Use act, or give act_many a "
+                "vaml.models.Memory() for each observation, and keep it while that episode lasts."
+            )
+        if remembers:
+            pairs = zip(memories, rows.split(1), strict=True)
+            rows = torch.cat([memory.see(world.window, row) for memory, row in pairs])
+        states = world.encoder(rows.to(world.device))
+        allowed = _allowed(world, states, masks or [])
+        if isinstance(planner, RiskAverse):
+            paid = zip(memories, rewards or [None] * len(rows), strict=True)
+            accounts = [memory.earn(reward, planner.gamma) for memory, reward in paid]
+            states = planner.with_budgets(states, *states.new_tensor(accounts).T)
+        actions = choose(world, states, allowed)
+        for row, memory in enumerate(memories if remembers else []):
             memory.note(actions[row, None])
         batch = world.actions.decode(actions)
         return [world.actions.element(batch, row) for row in range(len(observations))]
 
 
-def _recall(world: World, rows: Tensor, memories: list[Memory]) -> Tensor:
-    """Each observation's window, with the past that its memory holds."""
-    if len(memories) != len(rows):
-        raise VamlError(
-            "This agent has a history. Use act, or give act_many a vaml.models.Memory() for each "
-            "observation, and keep it for as long as that episode lasts."
-        )
-    pairs = zip(memories, rows.split(1), strict=True)
-    return torch.cat([memory.see(world.window, row) for memory, row in pairs])
+def _allowed(world: World, states: Tensor, masks: list[Any]) -> Tensor | None:
+    """The masks that were given, and the world's own where none was."""
+    given = [row for row, mask in enumerate(masks) if mask is not None]
+    if not given:
+        return world.allowed(states)
+    real = encode_masks([flat_mask(masks[row]) for row in given], world.actions).to(world.device)
+    check_open(real, world.actions)
+    if len(given) == len(states):
+        return real
+    predicted = world.allowed(states)
+    allowed = real.new_ones(len(states), real.shape[1]) if predicted is None else predicted
+    allowed[given] = real
+    return allowed
 
 
 def load_agent(directory: str | Path, device: str | torch.device = "cpu", **given: Any) -> Agent:

@@ -64,7 +64,9 @@ def intervals_figure(estimates: Mapping[str, Sequence[float]], label: str) -> Fi
     figure, (axis,) = panels(width=7)
     names = [_text(name, 45) for name in estimates]
     for row, (value, low, high) in enumerate(estimates.values()):
-        axis.plot([low, high], [row, row], color=f"C{row % 10}", lw=10, alpha=0.4, solid_capstyle="butt")
+        axis.plot(
+            [low, high], [row, row], color=f"C{row % 10}", lw=10, alpha=0.4, solid_capstyle="butt"
+        )
         axis.plot(value, row, "k|", markersize=14)
     axis.set_yticks(range(len(names)), names)
     axis.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))

@@ -6,3 +6,4 @@ distractors: 0
 mix: false
 noise: 0.0  # In the distractors' dynamics.
 time_limit: null  # The environment's own, or else 1,000.
+time_left: false  # Show the agent the decisions left, and make the limit the task's true end.

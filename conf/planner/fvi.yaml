@@ -11,3 +11,4 @@ randomness: null  # 0.35 for a Box, and 0.2 for discrete actions.
 tremble: null  # 0.1, for discrete actions only.
 random_steps: null  # 12 A³ for A action coordinates, and at most 5,000.
 learning_rate: 0.001
+cvar: null  # 0.1 maximises the mean of the worst tenth of episodes.

@@ -79,6 +79,7 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
         refuse_unused(given, ["critic", *["features"] * (features is not None)], "to loss=mle")
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
+    loop_options = loop_options | {"action_masks": episodes.masks(actions) if episodes else None}
     return Loop(agent, terms, make, config["steps"], data, config["seed"], **loop_options)
 
 

@@ -2,8 +2,9 @@
 
 from inspect import signature
 
+from vaml import registry
 from vaml.cli.components import construct, parameters_of
-from vaml.cli.options import Config
+from vaml.cli.options import Config, check_options
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.planners import Planner
@@ -44,6 +45,13 @@ def build_planner(
     options: Config, states: Codec, actions: Codec, features: FeatureMap | None
 ) -> Planner:
     """A planner, or a search around the `base` planner that takes the options it does not know."""
+    options = dict(options)
+    if (cvar := options.pop("cvar", None)) is not None:
+        if options["name"] not in ("fvi", "tabular"):
+            raise VamlError(f"planner.cvar needs fvi or tabular, not {options['name']}.")
+        name = options.pop("name")
+        own = check_options(registry.lookup("planner", name), "planner", options)
+        return construct("planner", own | {"name": f"{name}_cvar", "cvar": cvar}, states, actions)
     if "base" not in options:
         basis = {"features": features} if takes_features(options) else {}
         return construct("planner", options | basis, states, actions)

@@ -16,9 +16,10 @@ from vaml.data.layout import conform, infer_space, with_text
 from vaml.data.transitions import Transitions
 from vaml.errors import VamlError
 from vaml.spaces import Codec, Labels, has_labels
+from vaml.spaces.masks import encode_masks, permits
 
 _NESTED = ("observations", "actions", "next_observations")
-_FLAT = ("rewards", "terminated", "truncated", "has_next")
+_FLAT = ("rewards", "terminated", "truncated", "has_next", "action_masks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Episodes:
     has_rewards: bool = True  # If not, none were logged, and `rewards` holds zeros.
     state_names: tuple[str, ...] | None = None  # The file's names for the state's columns.
     action_names: tuple[str, ...] | None = None
+    action_masks: np.ndarray | None = None  # [N, M] bool; a row of no flags is a step without one.
 
     def __post_init__(self) -> None:
         steps = {
@@ -113,10 +115,9 @@ class Episodes:
             raise VamlError("No step in this data has a next state. Log the next states too.")
         truncated = self.truncated | (np.roll(~kept, -1) & ~self.terminated)
         states = Labels(self.labels) if self.labels else self.observation_space
-        actions = Labels(self.action_labels) if self.action_labels else self.action_space
         transitions = Transitions(
             _encode("observations", self.observations, states, observation_codec),
-            _encode("actions", self.actions, actions, action_codec),
+            self._encoded_actions(action_codec),
             torch.from_numpy(self.rewards.astype(np.float32)),
             _encode(
                 "next_observations",
@@ -129,6 +130,23 @@ class Episodes:
             torch.tensor(truncated),
         )
         return transitions if kept.all() else transitions.take(torch.from_numpy(kept))
+
+    def masks(self, action_codec: Codec) -> torch.Tensor | None:
+        """The action masks of the steps that `transitions` keeps, `[N, M]`."""
+        if self.action_masks is None:
+            return None
+        masks = encode_masks(self.action_masks, action_codec)
+        obeyed = permits(masks, self._encoded_actions(action_codec), action_codec)
+        if (wrong := ~obeyed.numpy() & self.action_masks.any(-1)).any():
+            raise VamlError(
+                f"Step {wrong.argmax()} takes an action that its mask forbids. A mask holds 1 for "
+                "each action that its own step's state allows, in the order of the actions."
+            )
+        return masks[torch.from_numpy(self.has_next | self.terminated)]
+
+    def _encoded_actions(self, codec: Codec) -> torch.Tensor:
+        space = Labels(self.action_labels) if self.action_labels else self.action_space
+        return _encode("actions", self.actions, space, codec)
 
     @classmethod
     def from_transitions(

@@ -25,8 +25,9 @@ SYNONYMS = {
     "next_state": ("next_observations",),
     "terminated": ("terminals", "terminations", "terminal"),
     "truncated": ("timeouts", "truncations", "episode_terminals"),
+    "action_mask": ("action_masks", "infos/action_mask"),
 }
-VECTORS = ("state", "action", "next_state")
+VECTORS = ("state", "action", "next_state", "action_mask")
 
 
 def check_columns(columns: Any) -> Columns:

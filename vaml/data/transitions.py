@@ -64,16 +64,22 @@ class Transitions(NamedTuple):
         chosen = torch.linspace(count - 1, 1, max(1, round(share * count))).round()
         return torch.isin(episodes, chosen.to(episodes)) & (episodes > 0)
 
-    def split(self, share: float) -> tuple["Transitions", "Transitions"]:
-        """Training rows, and about `share` of the rows held out, as evenly spaced episodes.
+    def held_out(self, share: float) -> Tensor:
+        """Which rows to hold out: about `share` of them, as evenly spaced episodes.
 
         Where episodes are too few or too uneven for that, the last rows are held out instead.
         """
         held = self.spaced_episodes(share)
         if held.any() and share / 3 <= held.float().mean() <= min(2.5 * share, (1 + share) / 2):
-            return self.take(~held), self.take(held)
-        cut = self.rows - max(1, round(share * self.rows))
-        return self.take(slice(cut)), self.take(slice(cut, None))
+            return held
+        return torch.arange(self.rows).to(held.device) >= self.rows - max(
+            1, round(share * self.rows)
+        )
+
+    def split(self, share: float) -> tuple["Transitions", "Transitions"]:
+        """The training rows, and those that are `held_out`."""
+        held = self.held_out(share)
+        return self.take(~held), self.take(held)
 
     @staticmethod
     def concatenate(parts: Iterable["Transitions"]) -> "Transitions":

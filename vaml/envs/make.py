@@ -8,6 +8,7 @@ import gymnasium
 
 from vaml.envs.distractors import Distractors
 from vaml.envs.repeat import Repeat
+from vaml.envs.time_left import TimeLeft
 from vaml.errors import VamlError, check_positive, install_hint
 
 DEFAULT_TIME_LIMIT = 1000
@@ -22,10 +23,12 @@ def make_env(
     time_limit: int | None = None,
     repeat: int = 1,
     history: int = 1,
+    time_left: bool = False,
 ) -> gymnasium.Env:
     """`gymnasium.make`, with optional distractors, and each action held for `repeat` steps.
 
     `time_limit` counts the environment's own steps. Without any limit, episodes get 1,000.
+    `time_left` makes that limit the task's true end, and shows the decisions left before it.
     `history` is only checked: it is the agent that remembers.
     """
     check_positive(repeat=repeat, history=history)
@@ -50,6 +53,8 @@ def make_env(
     if time_limit_of(env) is None:
         env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
     env = Repeat(env, repeat) if repeat > 1 else env
+    if time_left:
+        env = TimeLeft(env, time_limit_of(env) or DEFAULT_TIME_LIMIT)
     return Distractors(env, distractors, mix, noise) if distractors or mix else env
 
 

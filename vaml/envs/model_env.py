@@ -97,7 +97,7 @@ class ModelVectorEnv(VectorEnv):
         given = self._rows_of(options["state"]) if "state" in options else None
         self._restart(options.get("reset_mask", np.ones(self.num_envs, bool)), given)
         self._started = True
-        return self._observe(), {}
+        return self._observe(), self._masks()
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         world, mode = self.world, self.metadata["autoreset_mode"]
@@ -127,7 +127,14 @@ class ModelVectorEnv(VectorEnv):
                 final[row] = world.observations.element(last, row)
             info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
             self._restart(ended)
-        return self._observe(), rewards, terminated, truncated, info
+        return self._observe(), rewards, terminated, truncated, info | self._masks()
+
+    def _masks(self) -> dict[str, Any]:
+        """The `info` that holds the states' action masks, in Gymnasium's form."""
+        if (allowed := self.world.allowed(self._states)) is None:
+            return {}
+        masks = allowed.numpy(force=True).astype(np.int8)
+        return {"action_mask": masks, "_action_mask": np.ones(self.num_envs, bool)}
 
     @torch.no_grad()
     def _observe(self) -> Any:
@@ -183,11 +190,19 @@ class ModelEnv(gymnasium.Env):
         self._batch.np_random = self.np_random
         if options and "state" in options:
             options = options | {"state": self.world.observations.stack([options["state"]])}
-        return self.world.observations.element(self._batch.reset(options=options)[0], 0), {}
+        batch, info = self._batch.reset(options=options)
+        return self.world.observations.element(batch, 0), self._own(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        batch, rewards, terminated, truncated, _ = self._batch.step(
+        batch, rewards, terminated, truncated, info = self._batch.step(
             self.world.actions.stack([action])
         )
         observation = self.world.observations.element(batch, 0)
-        return observation, rewards.item(), terminated.item(), truncated.item(), {}
+        return observation, rewards.item(), terminated.item(), truncated.item(), self._own(info)
+
+    def _own(self, info: dict[str, Any]) -> dict[str, Any]:
+        """A MultiDiscrete's mask is a tuple of parts, as its `sample` takes it."""
+        if not info:
+            return {}
+        parts = np.split(info["action_mask"][0], np.cumsum(self.world.actions.categories)[:-1])
+        return {"action_mask": tuple(parts) if self.action_space.shape else parts[0]}

@@ -131,8 +131,8 @@ class RewardDensity(_Auxiliary):
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             log_probs = _own_half(outputs, ended[rows]).log_softmax(-1)
-            pairs = log_probs.gather(-1, below[rows, None] + places[:2])
-            return -torch.lerp(*pairs.unbind(-1), upper[rows]).mean()
+            lower, higher = log_probs.gather(-1, below[rows, None] + places[:2]).unbind(-1)
+            return -torch.lerp(lower, higher, upper[rows]).mean()
 
         self._fit([data.states, data.actions, surprise * ~ended[:, None]], loss, updates)
         network: Any = self.network

@@ -48,7 +48,7 @@ def exponential(
         if cells or rank:
             raise VamlError(f"cells and rank need a finite space to enumerate, not {states.space}.")
         return BasisDensity(states, actions, inputs, basis, bins, **network)
-    if inputs is None and rank is None and fits_table(states, actions):
+    if inputs is None and rank is None and suits_table(states, actions):
         inputs = Aggregation(states)
     elif cells is None and rank is None and states.count > 1000:
         rank = 32

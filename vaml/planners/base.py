@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vaml.data import Transitions
-from vaml.errors import check_discount
+from vaml.errors import VamlError, check_discount
 from vaml.models import World
 from vaml.optimiser import adam, trainable
 from vaml.planners.enumeration import Score
@@ -119,8 +119,8 @@ class Planner(nn.Module):
             return 1 / (1 - self.gamma)
         if data.truncated.sum() >= _ENDINGS and not data.terminated.any():
             raise VamlError(
-                "gamma=1 needs episodes that terminate, and these only run out of time. If the time "
-                "limit is the task's true end, add env.time_left=true. Otherwise lower gamma."
+                "gamma=1 needs episodes that terminate, and these only run out of time. If that "
+                "is the task's true end, add env.time_left=true. Otherwise lower gamma."
             )
         return max(world.time_limit or 0, int(data.episodes.bincount().max()))
 

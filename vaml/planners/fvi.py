@@ -21,6 +21,7 @@ from vaml.scales import upper_spread
 from vaml.spaces import Codec
 
 _TEMPERATURE_RATE = 0.003
+_LEANING = 0.1
 _PATIENCE = 10_000  # Steps. π's randomness falls as 1 / √(1 + steps / this).
 
 
@@ -28,6 +29,15 @@ class Backup(NamedTuple):
     targets: Tensor  # For V, `[members, B]`
     entropy: Tensor  # Of π
     loss: Tensor  # Of π
+
+
+class Imagined(NamedTuple):
+    """One model step, each part `[members, B, ...]`."""
+
+    next_states: Tensor
+    rewards: Tensor  # Their mean
+    continuation: Tensor
+    log_prob: Tensor | None  # Of what was drawn without a gradient, if anything.
 
 
 @register("planner", "fvi")
@@ -105,7 +115,7 @@ class FittedValueIteration(Planner):
         self.policy.calibrate(data.states)
         randomness = self.randomness / math.sqrt(1 + data.rows / _PATIENCE)
         self.entropy.fill_(self.law.target_entropy(randomness))
-        if (allowed := world.allowed(data.states[:: 1 + data.rows // 4096])) is not None:
+        if (allowed := self.allowed(world, data.states[:: 1 + data.rows // 4096])) is not None:
             assert isinstance(self.law, Categorical)
             self.entropy *= self.law.freedom(allowed)
         typical, unit = upper_spread(data.rewards)
@@ -132,7 +142,7 @@ class FittedValueIteration(Planner):
         slope = self.value.scale.slope(outputs)
         temperature = self.log_temperature.exp() * slope
         if self.actions.finite:
-            targets, entropy, loss = self._compare(world, states.detach(), temperature)
+            targets, entropy, loss = self._compare(world, states.detach(), temperature, slope)
         else:
             targets, entropy, loss = self._climb(world, states.detach(), temperature, slope)
         return loss + self._value_loss(outputs, targets, entropy)
@@ -180,9 +190,20 @@ class FittedValueIteration(Planner):
     def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
         return self._sample(masked(self.policy.average(states), allowed))[0]
 
+    def allowed(self, world: World, states: Tensor) -> Tensor | None:
+        return world.allowed(states)
+
+    def imagine(self, world: World, states: Tensor, actions: Tensor, noise: Tensor) -> Imagined:
+        law = world.model(states, actions)
+        next_states = draw(law, noise)
+        outcome = world.outcome(states, actions, next_states)
+        scored = self.states.categories and torch.is_grad_enabled()
+        log_prob = discrete_log_prob(law, next_states) if scored else None
+        return Imagined(next_states, outcome.mean_reward, outcome.continuation, log_prob)
+
     def _outputs(self, world: World, states: Tensor) -> Tensor:
         """Those of the learning π, within the masks that the world predicts."""
-        return masked(self.policy.online(states), world.allowed(states))
+        return masked(self.policy.online(states), self.allowed(world, states))
 
     def _sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         drawn, log_probs = self.law.sample(outputs)
@@ -196,8 +217,13 @@ class FittedValueIteration(Planner):
         loss = ((self.value.scale.centre - returns) / slope).mean()
         return Backup(returns.detach(), -log_probs.detach().mean(), loss)
 
-    def _compare(self, world: World, states: Tensor, temperature: Tensor) -> Backup:
-        """For discrete actions: π's loss is its cross-entropy to the soft-greedy policy."""
+    def _compare(self, world: World, states: Tensor, temperature: Tensor, slope: Tensor) -> Backup:
+        """For discrete actions: π climbs the mean of its actions' returns.
+
+        That gradient vanishes for an action that π has given up, so it also leans a little towards
+        the soft-greedy policy. More would favour what is most often best over what is best on
+        average.
+        """
         assert isinstance(self.law, Categorical)
         actions, log_probs, log_weights = self.law.propose(self._outputs(world, states))
         with torch.no_grad():
@@ -214,9 +240,11 @@ class FittedValueIteration(Planner):
             greedy = log_weights + (soft - returns.amax(0)) / temperature
             greedy = greedy.where(legal, -torch.inf).softmax(0)
             at_random = (returns * legal).sum(0) / legal.sum(0)
-            targets = (weights * soft).sum(0).lerp(at_random, self.tremble)
+            mean = (weights * soft).sum(0)
+            targets = mean.lerp(at_random, self.tremble)
+            pull = (weights * (soft - mean) + _LEANING * temperature * (greedy - weights)) / slope
             entropy = -(weights * log_probs).sum(0).mean()
-        return Backup(targets, entropy, -((greedy - weights) * log_probs).sum(0).mean())
+        return Backup(targets, entropy, -(pull * log_probs).sum(0).mean())
 
     def _noise(self, states: Tensor) -> Tensor:
         return torch.randn(self.rollout, *states.shape, device=states.device)
@@ -229,22 +257,19 @@ class FittedValueIteration(Planner):
         The gradient is that of the first step and V. Through further steps, contacts and other
         sharp events would make it erratic.
         """
-        law = world.model(states, actions)
-        next_states = draw(law, noise[0])
-        outcome, following = world.outcome(states, actions, next_states), self._value(next_states)
+        next_states, rewards, continuation, score = self.imagine(world, states, actions, noise[0])
+        following = self._value(next_states)
         if len(noise) > 1:
             with torch.no_grad():
                 then, log_probs = self._sample(self._outputs(world, next_states))
                 later = self._returns(world, next_states, then, temperature, noise[1:])
                 surplus = later - temperature * (log_probs + self.entropy) - following
             following = following + self.trace_decay * surplus
-        if self.states.categories and torch.is_grad_enabled():  # A score-function gradient.
-            score = discrete_log_prob(law, next_states)
+        if score is not None and score.requires_grad:  # A score-function gradient.
             advantage = (following - self._value(states)).detach()
             following = following + (score - score.detach()) * advantage
         penalty = self.curiosity * familiarity(next_states, self.policy.average)
-        rewards = outcome.mean_reward - penalty
-        return torch.addcmul(rewards, outcome.continuation, following, value=self.gamma)
+        return torch.addcmul(rewards - penalty, continuation, following, value=self.gamma)
 
     def _value(self, states: Tensor) -> Tensor:
         return self.value(states)[..., 0]

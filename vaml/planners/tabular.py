@@ -77,7 +77,7 @@ class TabularValueIteration(Planner):
         rewards, continuation, law = world.lookahead(
             self.features, states, actions, self.noise[:, None]
         )
-        known, allowed = self._usable(world)
+        known, allowed = self.usable(world)
         # A softmax leaves a little mass on states never seen, whose extreme values would swamp it.
         law = functional.normalize(law * known.any(-1), 1, -1)
         moves = (continuation * known)[..., None] * law
@@ -96,7 +96,7 @@ class TabularValueIteration(Planner):
         values = within_masks.value_iteration(gamma, 1e-3).amax(-1)
         self.hopes.copy_(hopeful.backup(values, gamma) - bonus)
 
-    def _usable(self, world: World) -> tuple[Tensor, Tensor]:
+    def usable(self, world: World) -> tuple[Tensor, Tensor]:
         """The pairs whose model is relied on, and those that the masks allow, each `[S, A]`."""
         tried, states = self.counts > 0, self.states.enumerate().to(self.every)[:, None]
         allowed = permits(world.allowed(states), self.every, self.actions) | tried
@@ -107,9 +107,10 @@ class TabularValueIteration(Planner):
         return self.act_among(world, states, None)
 
     def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
-        return self.every[
-            self._within(self.q_values[self.states.index(states)], allowed).argmax(-1)
-        ]
+        return self.best(self.q_values[self.states.index(states)], allowed)
+
+    def best(self, q_values: Tensor, allowed: Tensor | None) -> Tensor:
+        return self.every[self._within(q_values, allowed).argmax(-1)]
 
     def explore(
         self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None

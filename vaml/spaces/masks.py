@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vaml.errors import VamlError
 from vaml.spaces.codec import Codec
+from vaml.spaces.logged import has_labels
 
 
 def flat_mask(mask: Any) -> np.ndarray:
@@ -16,18 +17,32 @@ def flat_mask(mask: Any) -> np.ndarray:
 
 
 def encode_masks(masks: Any, actions: Codec) -> Tensor:
-    """Check a batch of flat masks, `[N, M]`."""
+    """A batch of flat masks as `[N, M]`.
+
+    Where the actions are only some of 0, 1, 2, …, as a log's may be, there can be a flag for each
+    of those numbers.
+    """
     if not actions.finite:
         raise VamlError(f"An action mask needs discrete actions, not {actions.space}.")
-    rows, size = torch.as_tensor(np.asarray(masks)) != 0, sum(actions.categories)
-    if rows.shape[1:] != (size,):
+    rows, size = np.asarray(masks) != 0, sum(actions.categories)
+    if actions.size == 1 and rows.shape[1] > size and not has_labels(actions.space):
+        values = np.ravel(actions.decode(actions.enumerate()))
+        if np.isin(values, np.arange(rows.shape[1])).all():
+            rows = rows[:, values.astype(int)]
+    if rows.shape[1] != size:
         raise VamlError(
             f"An action mask for {actions.space} needs {size} flags, one for each value of each "
-            f"part, not {list(rows.shape[1:])}."
+            f"part, not {rows.shape[1]}."
         )
-    if not all(part.any(-1).all() for part in rows.split(actions.categories, -1)):
-        raise VamlError("An action mask allows no action. Allow one, or end the episode there.")
-    return rows
+    return torch.from_numpy(rows)
+
+
+def check_open(masks: Tensor, actions: Codec) -> None:
+    if not all(part.any(-1).all() for part in masks.split(actions.categories, -1)):
+        raise VamlError(
+            f"An action mask allows none of the actions {actions.space}. Allow one, or end the "
+            "episode there."
+        )
 
 
 def permits(masks: Tensor | None, taken: Tensor, actions: Codec) -> Tensor:

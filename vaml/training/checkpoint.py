@@ -49,6 +49,8 @@ def restore(loop: Loop, journal: Journal) -> None:
     if episodes:
         steps = episodes.transitions(loop.agent.world.observations, loop.agent.world.actions)
         if loop.env_steps:
+            masks = episodes.masks(loop.agent.world.actions)
+            loop.masks.add(len(loop.replay), None if masks is None else masks[: loop.env_steps])
             loop.replay.add(steps.take(slice(loop.env_steps)))
         loop.collector.backlog.extend(rows_of(episodes, loop.env_steps))
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from vaml.agent import Agent
-from vaml.envs.play import Row, start_episode, take_step
+from vaml.envs.play import Row, Situation, start_episode, take_step
 
 SAVE_SECONDS = 5.0
 
@@ -35,12 +35,17 @@ class Collector:
     def play(self, agent: Agent, most: int, rng: np.random.Generator) -> Iterator[Row]:
         """One episode, cut short after `most` steps."""
         seed, stored = int(rng.integers(2**32)), bool(self.backlog)
-        observation = self.backlog[0].observation if stored else start_episode(self.env, seed)
+        now = Situation(None, None, None) if stored else start_episode(self.env, seed)
         agent.reset()
         self.playing, self._waited = True, 0.0
         for left in reversed(range(most)):
-            action = agent.explore(observation, rng)
-            row = self.backlog.popleft() if stored else self._step(observation, action)
+            if stored:
+                row = self.backlog.popleft()
+                agent.explore(row.observation, rng, row.action_mask, now.reward)
+                now = now._replace(reward=row.reward)
+            else:
+                action = agent.explore(now.observation, rng, now.action_mask, now.reward)
+                row, now = self._step(now, action)
             row = row._replace(truncated=row.truncated or not (left or row.terminated))
             if not stored:
                 self.unsaved[self.steps] = row
@@ -52,7 +57,6 @@ class Collector:
             yield row
             if row.terminated or row.truncated:
                 break
-            observation = row.next_observation
         self.playing = False
 
     @property
@@ -66,8 +70,8 @@ class Collector:
             self._env.close()
         self._env = None
 
-    def _step(self, observation: object, action: object) -> Row:
+    def _step(self, now: Situation, action: object) -> tuple[Row, Situation]:
         start = time.monotonic()
-        row = take_step(self.env, observation, action)
+        taken = take_step(self.env, now, action)
         self._waited += time.monotonic() - start
-        return row
+        return taken

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from vaml.data import Episodes, arrays, read_episodes
+from vaml.data.masks import join_masks
 from vaml.errors import VamlError
 
 DATA = "data.npz"
@@ -35,6 +36,8 @@ class Journal:
         if len(pieces) < 2:
             return pieces[0] if pieces else None
         joined = {name: arrays.concatenate([getattr(p, name) for p in pieces]) for name in _COLUMNS}
+        masks = [piece.action_masks for piece in pieces]
+        joined["action_masks"] = join_masks(masks, list(map(len, pieces)))
         return dataclasses.replace(pieces[-1], has_next=None, **joined)  # type: ignore[arg-type]
 
     def append(self, episodes: Episodes, first: int | None = None) -> None:

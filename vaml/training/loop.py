@@ -15,12 +15,14 @@ from torch import Tensor
 from vaml.agent import Agent
 from vaml.data import Replay, Transitions
 from vaml.data.checks import as_dataset
+from vaml.data.masks import MaskLog
 from vaml.diagnostics import measure_horizon
 from vaml.envs.play import Row, episodes_of
 from vaml.errors import VamlError, check_positive
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
 from vaml.losses.objective import Objective, check_finite
+from vaml.networks import aim_smoothing
 from vaml.training.collector import Collector
 from vaml.training.selection import BestAgent, copy_of_state, with_state
 from vaml.training.update import Update
@@ -44,6 +46,7 @@ class Loop(lightning.LightningModule):
     little data, and its last ones slow down so that it ends with a settled agent.
 
     Without `steps` there are `rounds` rounds, and a tenth of the steps is held out.
+    `action_masks` are those of the data's steps, `[N, M]`.
 
     `compile` passes the losses to `torch.compile`; by default, in runs long enough to repay that.
     All randomness follows from `seed` and the numbers of the round and the step.
@@ -64,6 +67,7 @@ class Loop(lightning.LightningModule):
         batch_size: int = 128,
         learning_rate: float = 2e-3,
         compile: bool | None = None,
+        action_masks: Tensor | None = None,
     ) -> None:
         super().__init__()
         check_positive(rounds=rounds, round_steps=round_steps, updates=updates, ratio=ratio)
@@ -86,6 +90,9 @@ class Loop(lightning.LightningModule):
         self.held_out: Transitions | None
         self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
         self.replay = Replay(world.observations, world.actions, world.window.length)
+        self.masks = MaskLog()
+        if data and action_masks is not None:
+            self.masks.add(0, action_masks if steps else action_masks[~data.held_out(0.1)])
         if self.offline:
             self.replay.add(Transitions.concatenate([self.offline]))
         self.collector, self.best = Collector(make_env), BestAgent()
@@ -159,7 +166,13 @@ class Loop(lightning.LightningModule):
         if prepare or not self._made:
             observed = self.replay.summary().to(self.device)
             aim_lasso(self.agent, observed, world.window.codec, world.actions)
+            if world.model.generalises:
+                aim_smoothing(self.agent, len(self.replay), self.batch_size)
             data = world.calibrate(observed)
+            if self.masks:
+                rows, masks = self.masks.summary()
+                states = world.encoder(self.replay.take(rows).states.to(self.device))
+                world.allowed.fit(states, masks.to(self.device), -(-self.updates // 2))
             self.objective.prepare(world, data, complete=self.env_steps >= self.steps)
             self.agent.planner.prepare(world, data)
         for pace in paces:
@@ -189,7 +202,9 @@ class Loop(lightning.LightningModule):
         """Move rows into the replay. Their episode may go on."""
         if rows:
             codecs = self.agent.world.observations, self.agent.world.actions
-            steps = episodes_of(rows, *codecs).transitions(*codecs)
+            episodes = episodes_of(rows, *codecs)
+            steps = episodes.transitions(*codecs)
+            self.masks.add(len(self.replay), episodes.masks(codecs[1]))
             steps.truncated[-1] = rows[-1].truncated
             self.replay.add(steps)
             if not steps.next_states.clamp(*codecs[0].bounds()).equal(steps.next_states):

@@ -91,7 +91,9 @@ def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
     successors = np.arange(1, count + 1)
     truncated = np.array(log["truncations"], bool)
     truncated[-1] |= not log["terminations"][-1]
-    return {
+    masks = (log.get("infos") or {}).get("action_mask")
+    is_masked = isinstance(masks, np.ndarray) and len(masks) == count + 1
+    return ({"action_masks": masks[:count] != 0} if is_masked else {}) | {
         "observations": arrays.take(observations, slice(count)),
         "actions": log["actions"],
         "rewards": log["rewards"],

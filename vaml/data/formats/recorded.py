@@ -18,7 +18,11 @@ def pick_parts(fields: dict[str, Any], columns: Columns) -> dict[str, Any]:
         if ours == "reward" and theirs is None:
             fields |= {"rewards": np.zeros(len(fields["rewards"])), "has_rewards": False}
         elif ours == "action" and theirs is None:
-            fields |= dict.fromkeys(["actions", "action_space", "action_labels", "action_names"])
+            fields |= dict.fromkeys(
+                ["actions", "action_space", "action_labels", "action_names", "action_masks"]
+            )
+        elif ours == "action_mask" and theirs is None:
+            fields["action_masks"] = None
         elif ours == "state":
             _pick(fields, ["observations", "next_observations"], "observation_space", theirs)
         elif ours == "action":

@@ -49,6 +49,7 @@ def episodes_in(table: Table, columns: Columns, declared: Any) -> Episodes:
         has_rewards=reward is not None,
         state_names=_names(state),
         action_names=_names(action),
+        action_masks=_masks(table, steps),
     )
     return _checked_against_observations(episodes, table, steps)
 
@@ -59,6 +60,18 @@ def _variables(table: Table, ours: str, types: Types) -> Any:
     if len({tuple(sorted(name for name, _ in arrays.named_arrays(part))) for part in found}) > 1:
         raise VamlError(f"{ours} and next_{ours} have different parts. Make them match.")
     return map_arrays(partial(Variable, ours, types), *found) if found else None
+
+
+def _masks(table: Table, steps: Steps) -> np.ndarray | None:
+    if "action_mask" not in table.ours:
+        return None
+    flags = np.column_stack([column.numbers() for column in table.ours["action_mask"]])[steps.rows]
+    if (wrong := ~np.isin(flags, (0, 1)).all(-1)).any():
+        raise VamlError(
+            f"The action mask in {table.first(steps.rows[wrong])} is not all 0s and 1s. Give each "
+            "action a flag, or pass columns={'action_mask': None}."
+        )
+    return flags == 1
 
 
 def _next_states(state: Any, steps: Steps) -> tuple[Batch, np.ndarray]:
