@@ -116,7 +116,9 @@ class Pricing(Task):
         rate = 6 * np.exp(-price / 8)
         for sold in range(seats + 1):
             chance = poisson.pmf(sold, rate) if sold < seats else poisson.sf(sold - 1, rate)
-            yield Outcome(chance, (seats - sold, days - 1), price * sold, days == 1 or sold == seats)
+            yield Outcome(
+                chance, (seats - sold, days - 1), price * sold, days == 1 or sold == seats
+            )
 
 
 class Route(Task):

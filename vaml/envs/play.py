@@ -68,13 +68,16 @@ def acting(policy: Any) -> Callable[[Situation], Any]:
 def episodes_of(
     rows: list[Row], observations: Codec, actions: Codec, time_limit: int | None = None
 ) -> Episodes:
-    seen, taken, rewards, following, *flags, masks = map(list, zip(*rows, strict=True))
+    seen, taken, rewards, following, terminated, truncated, masks = map(
+        list, zip(*rows, strict=True)
+    )
     return Episodes(
         observations.stack(seen),
         actions.stack(taken),
         np.array(rewards),
         observations.stack(following),
-        *map(np.array, flags),
+        np.array(terminated),
+        np.array(truncated),
         observation_space=observations.space,
         action_space=actions.space,
         time_limit=time_limit,

@@ -85,7 +85,7 @@ class FittedCVaR(RiskAverse):
         episodes = int(np.clip(_SIMULATED / _CANDIDATES / self._usual, 64, 1024))
         starts = world.origins.starts
         starts = world.encoder(starts[torch.arange(episodes) * len(starts) // episodes])
-        budgets = torch.linspace(*self.limits.tolist(), _CANDIDATES).to(starts)
+        budgets = self.budgets_at(torch.linspace(0, 1, _CANDIDATES).to(starts))
         returns = self._play(
             world, starts.repeat(_CANDIDATES, 1), budgets.repeat_interleave(episodes)
         )
@@ -123,6 +123,4 @@ class FittedCVaR(RiskAverse):
         return steps._replace(states=self._beside(steps.states, places))
 
     def _beside(self, states: Tensor, places: Tensor | float) -> Tensor:
-        """States after the budgets at these places, from 0 to 1, between the limits."""
-        budgets = self.limits[0] + places * self.limits.diff()
-        return torch.cat([budgets.expand(*states.shape[:-1], 1), states], -1)
+        return torch.cat([self.budgets_at(places).expand(*states.shape[:-1], 1), states], -1)

@@ -39,6 +39,10 @@ class RiskAverse(Planner):
         budgets = ((self.budget - earned) / discount.clamp(min=1e-12)).clamp(*self.limits)
         return torch.cat([budgets[:, None], states], -1)
 
+    def budgets_at(self, places: Tensor | float) -> Tensor:
+        """From the lower limit at 0 to the upper one at 1."""
+        return self.limits[0] + places * self.limits.diff()
+
     def prepare(self, world: World, data: Transitions) -> None:
         self.base.collecting = self.collecting
         steps = zip(data.rewards.flip(0).tolist(), data.ends.flip(0).tolist(), strict=True)

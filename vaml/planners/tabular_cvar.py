@@ -46,7 +46,7 @@ class TabularCVaR(RiskAverse):
         known, _ = self.base.usable(world)
         means = self.value.weights[known.any(-1)]  # A good policy may earn more than any seen.
         self.limits[1] = self.limits[1].maximum(means.max() + self.limits.diff()[0] / 4)
-        grid = torch.linspace(*self.limits.tolist(), _BUDGETS).to(means)
+        grid = self.budgets_at(torch.linspace(0, 1, _BUDGETS).to(means))
         paid, moves = self._joint_law(world, known.nonzero())
         immediate = paid @ utility(grid, self._levels[:, None], self.cvar)
         below, upper = between_atoms((grid - self._levels[:, None]) / max(self.gamma, 1e-6), grid)

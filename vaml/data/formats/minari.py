@@ -91,7 +91,7 @@ def _steps(log: dict[str, Any]) -> dict[str, arrays.Batch]:
     successors = np.arange(1, count + 1)
     truncated = np.array(log["truncations"], bool)
     truncated[-1] |= not log["terminations"][-1]
-    masks = (log.get("infos") or {}).get("action_mask")
+    masks: Any = (log.get("infos") or {}).get("action_mask")
     is_masked = isinstance(masks, np.ndarray) and len(masks) == count + 1
     return ({"action_masks": masks[:count] != 0} if is_masked else {}) | {
         "observations": arrays.take(observations, slice(count)),
