@@ -1,15 +1,18 @@
+import pickle
 from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 from stable_baselines3 import PPO
 from toys import ACTIONS, OBSERVATIONS, Known, box, chain, known_world, transitions
 
 from vaml import Codec, ModelEnv, ModelVectorEnv, VamlError, World
+from vaml.diagnostics import measure_horizon
 from vaml.envs import make_env, run_episodes
 from vaml.envs.make import time_limit_of
 from vaml.envs.sb3 import ModelVecEnv
@@ -63,6 +66,55 @@ def test_an_untrusted_model_branches_short_rollouts_from_real_states():
     world.horizon.fill_(0)
     with pytest.warns(UserWarning, match="never measured"):
         ModelEnv(world)
+
+
+def test_the_checker_passes_for_a_world_that_is_trusted_for_one_step():
+    world = untrained("box")
+    world.horizon.fill_(1)
+    check_env(ModelEnv(world))
+
+
+@pytest.mark.parametrize(
+    ("drift", "scale", "horizons"),
+    [(0.0, 1.0, [40]), (1.0, 1.0, range(1, 4)), (0.0, 1e-6, [1]), (0.0, 3.0, [1])],
+    ids=["exact", "biased", "too sure", "too unsure"],
+)
+def test_the_horizon_counts_the_error_beyond_the_tasks_noise(drift, scale, horizons):
+    """x' = x / 2 + noise, and r = x. The first reward is known, the second mostly noise."""
+    path = [torch.zeros(50, 1)]
+    for _ in range(40):
+        path.append(path[-1] / 2 + torch.randn(50, 1))
+    now, then = (torch.stack(part, 1).flatten(0, 1) for part in (path[:-1], path[1:]))
+    data = transitions(now, 0 * now, then, now[:, 0], truncated=torch.arange(2000) % 40 == 39)
+    model = Known(box(1), box(1), lambda x, a: x / 2 + drift, scale)
+    assert measure_horizon(known_world(model, lambda x, a: x[:, 0]), data) in horizons
+
+
+def test_an_episode_starts_at_a_given_state():
+    env = ModelEnv(chain(100))
+    assert env.reset(options={"state": [7.0]})[0] == 7
+    assert env.step(STILL)[0] == pytest.approx(8, abs=1e-4)
+    envs, mask = ModelVectorEnv(chain(100), 2), np.array([False, True])
+    assert envs.reset(options={"state": [[3], [4]], "reset_mask": mask})[0].tolist() == [[0], [4]]
+    mixed = ModelEnv(untrained("mixed"))
+    state = mixed.observation_space.sample()
+    assert mixed.reset(options={"state": state})[0]["z"] == state["z"]
+    for options, message in [({"state": [2, 0]}, "must lie in"), ({"start": 0}, "'start'")]:
+        with pytest.raises(VamlError, match=message):
+            ModelEnv(untrained("box")).reset(options=options)
+
+
+def test_the_spec_pickles_takes_options_and_names_a_saved_world(tmp_path):
+    world = untrained("mixed")
+    env = pickle.loads(pickle.dumps(ModelEnv(world, horizon=2)))
+    for options, steps in [({}, 2), ({"horizon": 5}, 5)]:
+        made = gymnasium.make(env.spec, **options)
+        made.reset(seed=0)
+        made.unwrapped.world.heads.terminates.zero_()
+        assert [made.step(5)[3] for _ in range(steps)] == [False] * (steps - 1) + [True]
+    world.save(tmp_path)
+    spec = EnvSpec.from_json(ModelEnv(tmp_path, horizon=4).spec.to_json())
+    assert gymnasium.make(spec).unwrapped.time_limit == 4
 
 
 def test_its_generator_is_its_own():

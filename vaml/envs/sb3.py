@@ -1,5 +1,6 @@
 """A learned world as a Stable-Baselines3 `VecEnv`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,11 +25,11 @@ class ModelVecEnv(VecEnv):
     and 1, it sees each one's place among them, and `real_actions` translates its choices.
     """
 
-    def __init__(self, world: World, num_envs: int, **options: Any) -> None:
+    def __init__(self, world: World | str | Path, num_envs: int, **options: Any) -> None:
         self.env = ModelVectorEnv(
             world, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options
         )
-        self._states, self._choices = world.observations, world.actions
+        self._states, self._choices = self.env.world.observations, self.env.world.actions
         super().__init__(num_envs, _shown_space(self._states), _shown_space(self._choices))
 
     def shown(self, observations: Any) -> Any:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vaml.data import Transitions
 from vaml.models import World
+from vaml.spaces import Codec
 
 
 @torch.no_grad()
@@ -21,3 +22,17 @@ def roll_out(
         steps.append(Transitions(states, actions, rewards, next_states, ended, ~ended))
         states = next_states[~ended]
     return Transitions.concatenate(steps)
+
+
+def perturbed(actions: Tensor, codec: Codec, bounds: Tensor, amount: float) -> Tensor:
+    """Actions `[N, A]` with noise, within `bounds` `[2, A]`.
+
+    Numbers get normal noise of `amount` times half their range. Each discrete part is replaced by
+    a random one with probability `amount`.
+    """
+    low, high = bounds
+    moved = actions + amount * (high - low) / 2 * torch.randn_like(actions)
+    drawn = (torch.rand_like(actions) * (high + 1)).floor()
+    replaced = drawn.where(torch.rand_like(actions) < amount, actions)
+    split = codec.continuous
+    return torch.cat([moved[:, :split], replaced[:, split:]], 1).clamp(low, high)
