@@ -14,6 +14,7 @@ from toys import ACTIONS, OBSERVATIONS, Known, box, chain, known_world, transiti
 from vaml import Codec, ModelEnv, ModelVectorEnv, VamlError, World
 from vaml.diagnostics import measure_horizon
 from vaml.envs import make_env, run_episodes
+from vaml.envs.invariants import Invariants
 from vaml.envs.make import time_limit_of
 from vaml.envs.sb3 import ModelVecEnv
 from vaml.models import Gaussian
@@ -88,6 +89,21 @@ def test_the_horizon_counts_the_error_beyond_the_tasks_noise(drift, scale, horiz
     data = transitions(now, 0 * now, then, now[:, 0], truncated=torch.arange(2000) % 40 == 39)
     model = Known(box(1), box(1), lambda x, a: x / 2 + drift, scale)
     assert measure_horizon(known_world(model, lambda x, a: x[:, 0]), data) in horizons
+
+
+def test_simulations_keep_the_identities_that_real_states_obey():
+    """A cosine and sine, two shares that add up to one, a flag and a free coordinate."""
+    angle, share, free = 6.3 * torch.rand(500), torch.rand(500), torch.randn(500)
+    states = torch.stack([angle.cos(), angle.sin(), share, 1 - share, (free > 0) * 1.0, free], 1)
+    world = known_world(Known(box(6), box(1, 1.0), lambda x, a: x, 0.02), lambda x, a: a[:, 0])
+    world.calibrate(transitions(states, states[:, :1], states))
+    envs = ModelVectorEnv(world, 200, horizon=500)
+    first, _ = envs.reset(seed=0)
+    last = [envs.step(np.zeros((200, 1))) for _ in range(100)][-1][0]
+    assert np.hypot(last[:, 0], last[:, 1]) == pytest.approx(1, abs=0.01)
+    assert last[:, 2] + last[:, 3] == pytest.approx(1, abs=0.01)
+    assert (last - first)[:, 4:].std(0) == pytest.approx(0.02 * 100**0.5, rel=0.15)
+    assert Invariants(states[:20].repeat(25, 1), 6).count == 0  # Too few to tell.
 
 
 def test_an_episode_starts_at_a_given_state():

@@ -21,7 +21,7 @@ from scoring import score
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
 
-import vaml
+from vaml.dyna.callback import Dyna
 from vaml.envs import make_env
 from vaml.storage import write_json
 
@@ -55,7 +55,7 @@ def run(task: dict[str, Any], method: str, options: dict[str, Any], seed: int) -
     agent = agent("MlpPolicy", env, seed=seed, device="cpu", **settings)
     scorer = partial(score, make=make, episodes=task["episodes"])
     curve, start = Curve(scorer, task["every"], task["target"]), time.process_time()
-    dyna = [] if options is None else [vaml.Dyna(**options)]
+    dyna = [] if options is None else [Dyna(**options)]
     agent.learn(task["steps"][method] + 1, [*dyna, curve])
     return {"curve": curve.points, "cpu_seconds": time.process_time() - start - curve.seconds}
 

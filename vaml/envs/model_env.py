@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from vaml.envs.invariants import Invariants
 from vaml.errors import VamlError, check_positive
 from vaml.features import Features
 from vaml.models import World, load_world
@@ -80,6 +81,8 @@ class ModelVectorEnv(VectorEnv):
         if isinstance(self.single_action_space, Record):  # A Box would hold unlogged actions.
             self.action_space = Tuple(world.actions.copy_space() for _ in range(num_envs))
         self._bounds = world.actions.bounds().to(world.device)
+        observed = 0 if world.encoder.latent else world.states.continuous
+        self._invariants = Invariants(world.origins.visits, observed)
         self._generator = torch.Generator(world.device)
         self._states = torch.zeros(num_envs, world.states.size, device=world.device)
         self._ages = np.zeros(num_envs, int)
@@ -111,7 +114,7 @@ class ModelVectorEnv(VectorEnv):
         paid = step.rewards - self._penalties(taken) if self.penalty else step.rewards
         rewards = paid.numpy(force=True).astype(float)
         terminated = step.terminated.numpy(force=True).copy()
-        self._states = step.next_states
+        self._states = self._invariants.restore(step.next_states)
         self._ages += 1
         truncated = self._ages >= (self.time_limit or np.inf)
 
