@@ -7,7 +7,9 @@ from typing import Any
 _HOMES = {
     "Agent": "vaml.agent",
     "Codec": "vaml.spaces",
+    "Dyna": "vaml.dyna.callback",
     "ModelEnv": "vaml.envs",
+    "ModelReplay": "vaml.dyna",
     "ModelVectorEnv": "vaml.envs",
     "Transitions": "vaml.data",
     "VamlError": "vaml.errors",
@@ -19,7 +21,7 @@ _HOMES = {
     "read_episodes": "vaml.data",
     "register": "vaml.registry",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "Dyna"]  # Which needs the sb3 extra.
 
 
 def __getattr__(name: str) -> Any:
