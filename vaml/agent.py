@@ -66,6 +66,12 @@ class Agent(nn.Module):
     def save(self, directory: str | Path) -> None:
         storage.save(directory, world=self.world, planner=self.planner)
 
+    def export(self, path: str | Path) -> None:
+        """Write `policy.pt2` for `torch.export`, or `policy.onnx`. Neither needs vaml to run."""
+        from vaml.export import export  # Tracing is slow to import.
+
+        export(self.world, self.planner, path)
+
     @torch.no_grad()
     def _through(
         self,

@@ -30,6 +30,9 @@ class Planner(nn.Module):
     improves_online = False
     """Whether training episodes follow the latest policy closely, and so show how good it is."""
 
+    stateless = False
+    """Whether `act` depends on the states alone, so that it can be exported, and batched."""
+
     sums_whole_episodes = False
     """Whether it can plan with γ = 1."""
 

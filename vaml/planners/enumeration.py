@@ -16,11 +16,12 @@ def best_actions(score: Score, actions: Codec, states: Tensor, limit: int = 128)
     """Tries every action, `[B, A]`. Past `limit` combinations it sweeps one part at a time."""
 
     def best_of(candidates: Tensor) -> Tensor:
-        return candidates.take_along_dim(score(candidates).argmax(0)[None, :, None], 0)[0]
+        best = score(candidates).argmax(0)[None, :, None]
+        return candidates.gather(0, best.expand(-1, -1, actions.size))[0]
 
     if actions.count <= limit or actions.size == 1:
-        return best_of(actions.enumerate().to(states)[:, None].expand(-1, len(states), -1))
-    best = states.new_zeros(len(states), actions.size)
+        return best_of(actions.enumerate().to(states)[:, None].expand(-1, states.shape[0], -1))
+    best = states.new_zeros(states.shape[0], actions.size)
     for part, count in 2 * list(enumerate(actions.categories)):
         candidates = best.repeat(count, 1, 1)
         candidates[..., part] = torch.arange(count).to(best)[:, None]

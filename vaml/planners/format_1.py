@@ -31,6 +31,8 @@ class BoundedValue(nn.Module):
 
 @register("planner", "fvi_format_1")
 class Format1Planner(Planner):
+    stateless = True
+
     def __init__(self, states: Codec, actions: Codec, gamma: float, width: int) -> None:
         super().__init__(states, actions, gamma)
         self.value = BoundedValue(states, width)

@@ -56,7 +56,7 @@ class FittedValueIteration(Planner):
     acting. While every step has paid the same, all policies tie, and it also seeks novelty.
     """
 
-    compilable = improves_online = sums_whole_episodes = True
+    compilable = improves_online = stateless = sums_whole_episodes = True
     log_temperature: Tensor
     entropy: Tensor  # π's target.
     bounds: Tensor  # Of the value, so that its errors cannot feed on themselves.

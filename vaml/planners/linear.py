@@ -48,6 +48,8 @@ class ProjectedValueIteration(Planner):
     It projects at every state of a small finite space, or else at a sample of real states.
     """
 
+    stateless = True
+
     def __init__(
         self,
         states: Codec,

@@ -30,7 +30,7 @@ class RiskAverse(Planner):
         super().__init__(states, base.actions, base.gamma)
         if not 0 < cvar <= 1:
             raise VamlError(f"cvar is a share of the episodes, in (0, 1] such as 0.1, not {cvar}.")
-        self.base, self.cvar = base, cvar
+        self.base, self.cvar, self.stateless = base, cvar, base.stateless
         self.register_buffer("budget", torch.tensor(0.0))
         self.register_buffer("limits", torch.tensor([-1.0, 1.0]))
 

@@ -36,7 +36,7 @@ class TabularValueIteration(Planner):
     every reward, and treats termination as a move to a start state.
     """
 
-    sums_whole_episodes = True
+    stateless = sums_whole_episodes = True
     counts: Tensor
     q_values: Tensor
     hopes: Tensor  # The exploring plan's Q, without the bonus of the first step.
