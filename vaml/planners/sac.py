@@ -24,6 +24,7 @@ class ModelSAC(Planner):
     model updates.
     """
 
+    stateless = True
     log_temperature: Tensor
 
     def __init__(
@@ -93,7 +94,7 @@ class ModelSAC(Planner):
         self._copy_from_sac()
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.from_unit(self.value.policy.actor(states, deterministic=True))
+        return self.from_unit(self.value.policy.actor.get_action_dist_params(states)[0].tanh())
 
     def _copy_from_sac(self) -> None:
         self.value.policy.load_state_dict(self.dyna.model.policy.state_dict())
