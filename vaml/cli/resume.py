@@ -9,7 +9,7 @@ from vaml.errors import VamlError
 
 # What `resume=true` takes from the command line. The checkpoint knows if the data is the same.
 MAY_CHANGE = (
-    *("steps", "loop.rounds", "loop.compile", "threads", "trainer", "evaluation"),
+    *("steps", "loop.rounds", "loop.compile", "threads", "vectorize", "trainer", "evaluation"),
     *("plugins", "data", *READING),
 )
 _FIXED_GROUPS = ("env", "heads", "loop", "evaluation", "trainer")
