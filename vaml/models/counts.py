@@ -1,0 +1,63 @@
+"""A transition model for finite states whose parts may be counts."""
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from vaml.data import Transitions
+from vaml.distributions import Finite
+from vaml.errors import VamlError, check_positive
+from vaml.models.base import Model
+from vaml.networks import Network
+from vaml.registry import register
+from vaml.spaces import Codec
+
+
+@register("model", "counts")
+class Counts(Model):
+    """p(x' | x, a) = Σ_k w_k Π_j softmax(η_kj(x'_j) + δ_kj(x'_j - x_j)), normalised exactly.
+
+    A network gives w, η and δ. Through δ, one step teaches it about the same change from every
+    other count. The `components` let parts change together, as when a job moves between queues.
+    """
+
+    support: Tensor
+
+    def __init__(
+        self,
+        states: Codec,
+        actions: Codec,
+        components: int = 4,
+        width: int = 128,
+        depth: int = 3,
+        members: int = 1,
+        sparsity: float = 4.0,
+        bfloat16: bool = False,
+    ) -> None:
+        super().__init__(states, actions, members)
+        check_positive(components=components)
+        if not states.finite:
+            raise VamlError(f"model=counts needs finite states, not {states.space}.")
+        self.components = components if states.size > 1 else 1
+        self.sizes = [1, *(3 * count - 1 for count in states.categories)]
+        outputs = self.components * sum(self.sizes)
+        self.network = Network([states, actions], outputs, width, depth, members, sparsity, bfloat16)
+        self.register_buffer("support", states.enumerate(), persistent=False)
+        self.register_buffer("offsets", torch.randn(self.components, sum(self.sizes)) / 2)
+
+    def calibrate(self, data: Transitions) -> None:
+        self.network.calibrate(data.states, data.actions)
+
+    def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
+        outputs = self.network(states, actions, member=member).unflatten(-1, (self.components, -1))
+        weights, *parts = (outputs + self.offsets).split(self.sizes, -1)  # Offsets break ties.
+        factors = []
+        for logits, value, count in zip(parts, states.long().unbind(-1), self.states.categories, strict=True):
+            changes = torch.arange(count, device=value.device) - value[..., None, None]
+            places = (changes + 2 * count - 1).expand(*logits.shape[:-1], -1)
+            factors.append((logits[..., :count] + logits.gather(-1, places)).softmax(-1))
+        joint = weights.softmax(-2)
+        for factor in factors[:-1]:
+            joint = (joint[..., None] * factor[..., None, :]).flatten(-2)
+        probs = (joint.mT @ factors[-1]).flatten(-2)
+        return Finite((probs + 1e-20).log(), self.states, self.support)
