@@ -1,4 +1,4 @@
-# exponential for finite observations, and otherwise gaussian.
+# counts or exponential for finite observations, and otherwise gaussian.
 defaults: [gaussian, _self_]
 
 name: auto

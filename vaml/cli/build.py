@@ -23,6 +23,7 @@ from vaml.errors import VamlError
 from vaml.features import FeatureMap
 from vaml.losses import Term, likelihood
 from vaml.models import FiniteExponential, Model, Shifted, World
+from vaml.models.counts import suits_counts
 from vaml.models.encoders import is_wide
 from vaml.models.exponential import LinearParameters
 from vaml.models.world import pay
@@ -152,6 +153,9 @@ def _resolve_auto(
     finite = observations.finite and config["encoder"]["name"] == "none"
     if config["model"]["name"] == "auto":
         config["model"]["name"] = "exponential" if finite else "gaussian"
+        needs_exact = any(term.get("draws") for term in config["loss"].values())
+        if finite and suits_counts(observations, actions) and not needs_exact:
+            config["model"]["name"] = "counts"
     resolve_planner(config, observations, actions)
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from vaml.data import Transitions
-from vaml.distributions import continuous_part
-from vaml.features import Features, evaluate
+from vaml.distributions import continuous_part, discrete_log_prob
+from vaml.features import Aggregation, Features, evaluate
 from vaml.features.relevance import relevance
 from vaml.losses.inputs import checked, predicted
 from vaml.losses.value_aware import value_aware
-from vaml.models import Transition
+from vaml.models import Model, Transition
 from vaml.registry import register
 from vaml.scales import spread
 from vaml.spaces import Codec
@@ -33,14 +33,23 @@ def anchored(
 
     e is the error of the model's mean on the continuous coordinates, σ its standard deviation, and
     w are `anchor_weights`. A young value ignores much that a better one will need. The anchor has
-    the model fit that too, and gives it a spread as wide as its errors.
+    the model fit that too, and gives it a spread as wide as its errors. For discrete parts it is
+    their mean negative log-likelihood; a table has room for everything, and needs none.
+
+    Where φ indicates every state, nothing may be ignored, and likelihood has the same minimiser.
+    A network then learns by likelihood alone, which makes better use of noisy steps.
     """
     batch = checked(model, batch)
     law = predicted(model, batch)
+    anchor, continuous = ANCHOR if anchor is None else anchor, continuous_part(law)
+    labels = torch.zeros_like(batch.rewards)
+    if isinstance(model, Model) and model.states.categories and model.generalises:
+        labels = -discrete_log_prob(law, batch.next_states) / len(model.states.categories)
+        if isinstance(features, Aggregation) and features.size == model.states.count:
+            return labels.masked_fill(batch.terminated, 0.0)
     loss = value_aware(lambda *_: law, batch, features, samples)
-    continuous = continuous_part(law)
     if continuous is None or not len(weights):
-        return loss
+        return loss + anchor * labels.masked_fill(batch.terminated, 0.0)
     with torch.no_grad():
         before, after = evaluate(features, torch.stack([batch.states, batch.next_states]))
         change = (after - before).square().sum(-1).mean()
@@ -48,9 +57,7 @@ def anchored(
     misfit = continuous.stddev - math.sqrt(math.pi / 2) * error.detach().abs()
     moments = ((error.square() + misfit.square()) * weights).sum(-1)
     loss = loss / change.where(change > 0, torch.inf)
-    return loss + (ANCHOR if anchor is None else anchor) * moments.masked_fill(
-        batch.terminated, 0.0
-    )
+    return loss + anchor * (moments + labels).masked_fill(batch.terminated, 0.0)
 
 
 def anchor_weights(

@@ -8,6 +8,7 @@ from vaml.data import Transitions
 from vaml.distributions import Finite
 from vaml.errors import VamlError, check_positive
 from vaml.models.base import Model
+from vaml.models.exponential import fits_table
 from vaml.networks import Network
 from vaml.registry import register
 from vaml.spaces import Codec
@@ -41,7 +42,9 @@ class Counts(Model):
         self.components = components if states.size > 1 else 1
         self.sizes = [1, *(3 * count - 1 for count in states.categories)]
         outputs = self.components * sum(self.sizes)
-        self.network = Network([states, actions], outputs, width, depth, members, sparsity, bfloat16)
+        self.network = Network(
+            [states, actions], outputs, width, depth, members, sparsity, bfloat16
+        )
         self.register_buffer("support", states.enumerate(), persistent=False)
         self.register_buffer("offsets", torch.randn(self.components, sum(self.sizes)) / 2)
 
@@ -52,7 +55,9 @@ class Counts(Model):
         outputs = self.network(states, actions, member=member).unflatten(-1, (self.components, -1))
         weights, *parts = (outputs + self.offsets).split(self.sizes, -1)  # Offsets break ties.
         factors = []
-        for logits, value, count in zip(parts, states.long().unbind(-1), self.states.categories, strict=True):
+        for logits, value, count in zip(
+            parts, states.long().unbind(-1), self.states.categories, strict=True
+        ):
             changes = torch.arange(count, device=value.device) - value[..., None, None]
             places = (changes + 2 * count - 1).expand(*logits.shape[:-1], -1)
             factors.append((logits[..., :count] + logits.gather(-1, places)).softmax(-1))
@@ -61,3 +66,16 @@ class Counts(Model):
             joint = (joint[..., None] * factor[..., None, :]).flatten(-2)
         probs = (joint.mT @ factors[-1]).flatten(-2)
         return Finite((probs + 1e-20).log(), self.states, self.support)
+
+
+def suits_counts(states: Codec, actions: Codec) -> bool:
+    """Whether a finite task has too many pairs to try each often, and its states may be counts.
+
+    One part beside a few actions is likelier to be a list of ids, which a table learns sooner.
+    """
+    if not states.finite or states.count > 5000 or max(states.categories) > 256:
+        return False
+    if not fits_table(states, actions):
+        return True
+    are_ids = states.size == 1 and actions.count <= 8
+    return not are_ids and states.count * actions.count > 400

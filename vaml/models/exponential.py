@@ -25,12 +25,6 @@ def fits_table(states: Codec, actions: Codec) -> bool:
     return states.finite and actions.finite and states.count**2 * actions.count <= TABLE_LIMIT
 
 
-def suits_table(states: Codec, actions: Codec) -> bool:
-    """Whether pairs are few enough to try each many times, or else look like mere ids."""
-    are_ids = states.size == 1 and actions.finite and actions.count <= 8
-    return fits_table(states, actions) and (are_ids or states.count * actions.count <= 400)
-
-
 @register("model", "exponential")
 def exponential(
     states: Codec,
@@ -48,7 +42,7 @@ def exponential(
         if cells or rank:
             raise VamlError(f"cells and rank need a finite space to enumerate, not {states.space}.")
         return BasisDensity(states, actions, inputs, basis, bins, **network)
-    if inputs is None and rank is None and suits_table(states, actions):
+    if inputs is None and rank is None and fits_table(states, actions):
         inputs = Aggregation(states)
     elif cells is None and rank is None and states.count > 1000:
         rank = 32

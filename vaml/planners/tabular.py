@@ -17,6 +17,7 @@ from vaml.spaces import Codec
 from vaml.spaces.masks import permits
 
 _MOST_ENTRIES = 32_000_000
+_REFINING, _REFINING_BONUS = 0.75, 0.2
 _EXPLORING_GAMMA = 0.99  # The most: the exploring plan never ends.
 
 
@@ -33,7 +34,8 @@ class TabularValueIteration(Planner):
     data is coming that would correct it.
 
     It explores by optimism: a second plan adds `optimism` · (range of rewards) / √visits to
-    every reward, and treats termination as a move to a start state.
+    every reward, and treats termination as a move to a start state. A model that generalises need
+    not try everything, so three episodes in four then keep close to the best plan.
     """
 
     stateless = sums_whole_episodes = True
@@ -59,6 +61,7 @@ class TabularValueIteration(Planner):
         for name in ("counts", "q_values", "hopes"):
             self.register_buffer(name, torch.zeros(states.count, actions.count))
         self.register_buffer("bonus", torch.tensor(1.0))
+        self._refines: bool | None = None
 
     def prepare(self, world: World, data: Transitions) -> None:
         pairs = self.states.index(data.states), self.actions.index(data.actions)
@@ -112,12 +115,20 @@ class TabularValueIteration(Planner):
     def best(self, q_values: Tensor, allowed: Tensor | None) -> Tensor:
         return self.every[self._within(q_values, allowed).argmax(-1)]
 
+    def reset(self) -> None:
+        self._refines = None
+
     def explore(
         self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
     ) -> Tensor:
         """The most hopeful action, counting visits as they happen."""
         row = self.states.index(state)
-        scores = self._within(self.hopes[row] + self._bonus(self.counts[row]), allowed)
+        if self._refines is None:
+            self._refines = bool(
+                world.model.generalises and self.trained and rng.random() < _REFINING
+            )
+        plan, share = (self.q_values, _REFINING_BONUS) if self._refines else (self.hopes, 1)
+        scores = self._within(plan[row] + share * self._bonus(self.counts[row]), allowed)
         action = rng.choice(np.flatnonzero((scores == scores.max()).numpy(force=True)))
         self.counts[row, action] += 1
         return self.every[action, None]
