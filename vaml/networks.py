@@ -14,7 +14,7 @@ from vaml.scales import spread
 from vaml.spaces import Codec
 
 _MOST_WEIGHTS = 200_000_000
-_EVIDENCE, _ENOUGH = 2.0, 100
+_EVIDENCE, _ENOUGH = 1.5, 100
 
 
 def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:

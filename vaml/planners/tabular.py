@@ -18,6 +18,7 @@ from vaml.spaces.masks import permits
 
 _MOST_ENTRIES = 32_000_000
 _REFINING, _REFINING_BONUS = 0.75, 0.2
+_EXPLORING_WORK = 400_000_000  # The most products for that plan, which need not be exact.
 _EXPLORING_GAMMA = 0.99  # The most: the exploring plan never ends.
 
 
@@ -95,8 +96,9 @@ class TabularValueIteration(Planner):
         stays = ~known[..., None] * self.features(states)
         bonus, gamma = self._bonus(self.counts), min(self.gamma, _EXPLORING_GAMMA)
         hopeful = FiniteMDP(rewards * known + bonus, moves + restarts + stays)
+        sweeps = max(_EXPLORING_WORK // moves.numel(), 50)
         within_masks = FiniteMDP(hopeful.rewards.where(allowed, -torch.inf), hopeful.transitions)
-        values = within_masks.value_iteration(gamma, 1e-3).amax(-1)
+        values = within_masks.value_iteration(gamma, 1e-3, steps=sweeps).amax(-1)
         self.hopes.copy_(hopeful.backup(values, gamma) - bonus)
 
     def usable(self, world: World) -> tuple[Tensor, Tensor]:
