@@ -5,6 +5,8 @@ defaults:
 run: ???
 episodes: 100
 seed: 0
+envs: 1  # Environments at once. They must be independent.
+vectorize: sync  # Or async, which gives each a process.
 policy: null  # module:function, a rule of yours to play on the same seeds.
 cvar: null  # The share of the worst episodes to average: the agent's own, or 0.1.
 video: null  # How many episodes to record; true records one.

@@ -24,6 +24,8 @@ seed: 0
 out: ${oc.env:VAML_OUT,runs/latest}  # The command sets this to a new folder under runs/.
 resume: false  # A requeued Slurm job resumes by itself.
 threads: 1
+envs: 1  # Environments at once, for collection and evaluation. They must be independent.
+vectorize: sync  # Or async, which gives each a process.
 
 reward: null  # module:function, for a known r(states, actions, next_states).
 critic: null  # module:function, to drive the value-aware losses in place of the planner's value.
@@ -43,8 +45,9 @@ loop:
   compile: null  # Use torch.compile: by default, in long runs.
 
 evaluation:
-  episodes: 100
+  episodes: null  # After the last round: up to 100, and fewer if they are long.
   curve_episodes: 10
+  envs: null  # In place of envs.
 
 hydra:
   help:

@@ -1,12 +1,15 @@
 """`vaml evaluate`."""
 
 import os
+import reprlib
 import sys
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -23,8 +26,9 @@ from vaml.envs.video import Filmed, check_video
 from vaml.errors import VamlError
 from vaml.intervals import Estimate, estimate
 from vaml.models import load_world
+from vaml.spaces import Codec
 
-_PLAYING = ("env", "episodes", "seed", "policy", "cvar", "video")
+_PLAYING = ("env", "episodes", "seed", "envs", "vectorize", "policy", "cvar", "video")
 
 
 def run(config: Config) -> None:
@@ -66,6 +70,8 @@ def _play(agent: Agent, config: Config, given: set[str]) -> tuple[Episodes, Conf
     level = config["cvar"] if "cvar" in given else getattr(agent.planner, "cvar", None) or 0.1
     if type(level) not in (int, float) or not 0 < level <= 1:
         raise VamlError(f"cvar is a share of the episodes, such as 0.1, not {level!r}.")
+    if config["envs"] == 1:
+        refuse_unused(given, ["vectorize"], "to envs=1")
     if config["video"] and sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")  # Read on import, which comes next.
     make = env_of_run(Path(config["run"]), config["env"], given)
@@ -74,10 +80,29 @@ def _play(agent: Agent, config: Config, given: set[str]) -> tuple[Episodes, Conf
         players["policy"] = user_function(config, "policy")
     if config["video"] is not None:
         _film(make, players, config)
-    play = partial(run_episodes, make, episodes=config["episodes"], seed=config["seed"])
+    options = {name: config[name] for name in ("episodes", "seed", "envs", "vectorize")}
     # The user's policy goes first, since it is the likelier to fail.
-    played = {name: play(player) for name, player in reversed(players.items())}
+    played = {
+        name: run_episodes(make if player is agent else partial(_checking, make), player, **options)
+        for name, player in reversed(players.items())
+    }
     return played["agent"], _compare({name: played[name].returns() for name in players}, level)
+
+
+def _checking(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    """The environment, refusing what the user's policy gives if that is no action at all."""
+    env = make()
+    actions = Codec(env.action_space)
+
+    def checked(action: Any) -> Any:
+        try:
+            actions.encode(actions.stack([action]))
+        except (TypeError, ValueError) as error:
+            remedy = f"Have it return an element of {actions.space}."
+            raise VamlError(f"The policy gave {reprlib.repr(action)}. {remedy}") from error
+        return action
+
+    return gymnasium.wrappers.TransformAction(env, checked, None)
 
 
 def _compare(returns: dict[str, np.ndarray], level: float) -> Config:

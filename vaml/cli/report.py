@@ -18,6 +18,7 @@ from vaml.data.summary import printable
 from vaml.errors import VamlError
 from vaml.folders import check_replaceable
 from vaml.intervals import interquartile_mean, interval
+from vaml.migrations import migrate_run
 from vaml.storage import write_atomically
 
 Tasks = dict[str, dict[str, list[Config]]]
@@ -90,12 +91,21 @@ def _finished_runs(folder: Path) -> list[tuple[Config, Config]]:
         if not isinstance(metrics, dict) or "model_parameters" not in metrics:
             continue
         if metrics["finished"]:
-            runs.append((read_config(path.parent), metrics))
+            runs.append((_options_of(path.parent), metrics))
         else:
             print(f"Left out {path.parent}, which is unfinished.")
     if not runs:
         raise VamlError(f"There is no finished training run in {folder}. Check runs=.")
     return runs
+
+
+def _options_of(run: Path) -> Config:
+    """With the defaults of those that were added since, so that old runs group with new ones."""
+    config, usual = read_config(run), default_options("train")
+    if "model" not in config:  # A model-free baseline's.
+        return config
+    migrate_run(config)
+    return usual | config | {"loop": usual["loop"] | config.get("loop", {})}
 
 
 def _grouped(runs: list[tuple[Config, Config]]) -> Tasks:

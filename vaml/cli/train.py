@@ -39,7 +39,9 @@ def run(config: Config) -> None:
 
 
 def _train(config: Config, out: Path, loggers: Config, given: set[str], resume: bool) -> None:
-    refuse_unused(given, ["trainer.logger", "trainer.loggers"], "here, as logger= chooses them")
+    refuse_unused(given, ["trainer.logger"], "here, as logger= chooses them")
+    if not config["env"]["id"]:
+        refuse_unused(given, ["envs", "vectorize"], "without env.id=")
     _check_processes(config)
     # Imported once the folder is claimed, so that a run killed while starting can resume.
     import torch
@@ -53,9 +55,11 @@ def _train(config: Config, out: Path, loggers: Config, given: set[str], resume: 
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     torch.set_num_threads(config["threads"])
     torch.set_flush_denormal(True)  # Adam's averages of zero gradients would crawl otherwise.
-    evaluation = check_options(_evaluation, "evaluation", config["evaluation"])
-    options = evaluation | check_options(train, "trainer", config["trainer"])
-    options["loggers"] = built = [build_logger(*logger, out) for logger in loggers.items()]
+    built = [build_logger(*logger, out) for logger in loggers.items()]
+    options = _evaluation(**check_options(_evaluation, "evaluation", config["evaluation"]))
+    options |= {"envs": config["envs"], "vectorize": config["vectorize"], "loggers": built}
+    refuse_unused(flatten(config), [f"trainer.{name}" for name in options], "to Lightning")
+    options |= check_options(train, "trainer", config["trainer"])
     loop = build_loop(config, given, out if (out / "config.json").exists() else None)
 
     def store_config() -> None:
@@ -77,8 +81,9 @@ def _train(config: Config, out: Path, loggers: Config, given: set[str], resume: 
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}{rest}")
 
 
-def _evaluation(episodes: int, curve_episodes: int) -> None:
+def _evaluation(episodes: int | None, curve_episodes: int, envs: int | None) -> Config:
     """The options of `train` that belong to this group."""
+    return {"episodes": episodes, "curve_episodes": curve_episodes, "evaluation_envs": envs}
 
 
 def _check_processes(config: Config) -> None:

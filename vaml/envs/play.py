@@ -3,16 +3,22 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from inspect import signature
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from vaml.agent import Agent
 from vaml.data import Episodes
 from vaml.data.masks import join_masks
 from vaml.envs.make import time_limit_of
+from vaml.envs.vector import Instances
 from vaml.errors import VamlError, check_positive
+from vaml.planners import Planner
 from vaml.spaces import Codec
 from vaml.spaces.masks import flat_mask
 
@@ -109,26 +115,105 @@ def run_episodes(
     episodes: int,
     seed: int = 0,
     enough_steps: int | None = None,
+    envs: int = 1,
+    vectorize: str = "sync",
 ) -> Episodes:
     """Play whole episodes with an `Agent`, or a function from one observation to an action.
 
-    They take turns in one environment. None starts once `enough_steps` have been played.
+    They take turns in `envs` environments, which `vectorize="async"` gives a process each. An
+    episode's seed does not depend on those. None starts once `enough_steps` have been played.
     """
-    check_positive(episodes=episodes)
-    act, rows = acting(policy), list[Row]()
-    with make() as env:
-        for start in np.random.SeedSequence(seed).generate_state(episodes).tolist():
-            if hasattr(policy, "reset"):
-                policy.reset()
-            now, ended = start_episode(env, start), False
-            while not ended:
-                row, now = take_step(env, now, act(now))
-                rows.append(row)
-                ended = row.terminated or row.truncated
-            if enough_steps and len(rows) >= enough_steps:
-                break
-    codecs = Codec(env.observation_space), Codec(env.action_space)
-    return episodes_of(rows, *codecs, time_limit_of(env))
+    check_positive(episodes=episodes, envs=envs)
+    seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
+    with closing(Instances(make, min(envs, episodes), vectorize)) as instances:
+        ((_, (*spaces, time_limit)),) = instances.carry_out({0: _task})
+        play = Play(instances, policy)
+        wanted = takewhile(lambda _: play.steps < (enough_steps or math.inf), seeds)
+        while play.advance(wanted):
+            pass
+    observations, actions = map(Codec, spaces)
+    return episodes_of(play.rows(), observations, actions, time_limit)
+
+
+class Play:
+    """Episodes in progress, one in each instance, with a policy that remembers each apart.
+
+    With an `rng`, the policy is an `Agent` that explores.
+    """
+
+    def __init__(
+        self, instances: Instances, policy: Any, rng: np.random.Generator | None = None
+    ) -> None:
+        count = instances.count
+        self.instances, self.steps = instances, 0
+        self._policies = [policy] if count == 1 else [_twin(policy) for _ in range(count)]
+        self._acts = [acting(partial(x.explore, rng=rng) if rng else x) for x in self._policies]
+        self._batches = isinstance(policy, Agent) and policy.planner.stateless and not rng
+        self._episodes: list[list[Row]] = []
+        self._latest: dict[int, list[Row]] = {}  # By instance, as are the situations.
+        self._running: dict[int, Situation] = {}
+
+    def advance(self, seeds: Iterator[int], most: int | None = None) -> bool:
+        """Start an episode wherever none runs, while `seeds` last, and then step up to `most`.
+
+        Returns whether any step was taken.
+        """
+        idle = [number for number in range(self.instances.count) if number not in self._running]
+        starts = {n: partial(start_episode, seed=x) for n, x in zip(idle, seeds, strict=False)}
+        for number, now in self.instances.carry_out(starts):
+            self._running[number], self._latest[number] = now, []
+            self._episodes.append(self._latest[number])
+            if hasattr(self._policies[number], "reset"):
+                self._policies[number].reset()
+        before = dict(islice(self._running.items(), most))
+        orders = {  # Without the observation, which need not travel back to its process.
+            number: partial(take_step, now=Situation(None, *now[1:]), action=action)
+            for (number, now), action in zip(before.items(), self._choose(before), strict=True)
+        }
+        for number, (row, now) in self.instances.carry_out(orders):
+            self._latest[number].append(Row(before[number].observation, *row[1:]))
+            self._running[number], self.steps = now, self.steps + 1
+            if row.terminated or row.truncated:
+                del self._running[number]
+        return bool(orders)
+
+    def rows(self) -> list[Row]:
+        """Every step, episode by episode. One that is still running ends as truncated."""
+        return [
+            row if row is not rows[-1] or row.terminated else row._replace(truncated=True)
+            for rows in self._episodes
+            for row in rows
+        ]
+
+    def _choose(self, situations: dict[int, Situation]) -> list[Any]:
+        if not self._batches or len(situations) < 2:
+            return [self._acts[number](now) for number, now in situations.items()]
+        observations, masks, rewards = map(list, zip(*situations.values(), strict=True))
+        memories = [self._policies[number].memory for number in situations]
+        return self._policies[0].act_many(observations, memories, masks, rewards)
+
+
+def _twin(policy: Any) -> Any:
+    """A policy for another episode at the same time. An agent's twin shares all its weights."""
+    if not isinstance(policy, Agent):
+        return copy.deepcopy(policy) if hasattr(policy, "reset") else policy
+    shared = [
+        part
+        for planner in policy.planner.modules()
+        if isinstance(planner, Planner)
+        for part in (
+            *planner.children(),
+            *planner.parameters(),
+            *planner.buffers(),
+            *vars(planner).values(),
+        )
+        if not isinstance(part, Planner | dict | list)
+    ]
+    return Agent(policy.world, copy.deepcopy(policy.planner, {id(part): part for part in shared}))
+
+
+def _task(env: gymnasium.Env) -> tuple[Any, Any, int | None]:
+    return env.observation_space, env.action_space, time_limit_of(env)
 
 
 def _checked(observation: Any) -> Any:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from tqdm.auto import tqdm
 
 from vaml import plots, storage
 from vaml.agent import Agent
+from vaml.data import Episodes
 from vaml.diagnostics import Diagnosis, diagnose
 from vaml.envs import run_episodes
 from vaml.envs.play import episodes_of
-from vaml.errors import VamlError
+from vaml.envs.vector import check_instances
+from vaml.errors import VamlError, check_positive
 from vaml.intervals import Estimate, estimate
 from vaml.training.checkpoint import save_checkpoint
 from vaml.training.collector import SAVE_SECONDS
@@ -24,7 +27,42 @@ from vaml.training.journal import Journal
 from vaml.training.loop import Loop
 
 METRICS = "metrics.json"
-_CURVE_STEPS = 1000  # A point of the curve starts no episode after so many steps.
+_CURVE_STEPS, _FINAL_STEPS, _FINAL_EPISODES = 1000, 10_000, 100
+
+
+@dataclass
+class Evaluation:
+    """How the agent plays after each round: up to `curve_episodes`, and `episodes` after the last.
+
+    A point of the curve starts no episode after 1,000 steps. Without `episodes`, the last starts
+    up to 100, and none after 10,000 steps, three time limits or a quarter of the run, whichever is
+    most.
+    """
+
+    episodes: int | None = None
+    curve_episodes: int = 10
+    envs: int = 1
+    vectorize: str = "sync"
+
+    def __post_init__(self) -> None:
+        check_positive(episodes=_FINAL_EPISODES if self.episodes is None else self.episodes)
+        check_instances(self.envs, self.vectorize)
+        if self.curve_episodes < 0:
+            raise VamlError(f"curve_episodes must be 0 or more, not {self.curve_episodes}.")
+
+    def play(self, loop: Loop) -> Episodes | None:
+        longest = loop.agent.world.time_limit or 1
+        if not loop.finished:
+            episodes, enough = self.curve_episodes, _CURVE_STEPS
+        elif self.episodes is None:
+            episodes, enough = _FINAL_EPISODES, max(_FINAL_STEPS, 3 * longest, loop.steps // 4)
+        else:
+            episodes, enough = self.episodes, None
+        if not (loop.make_env and episodes):
+            return None
+        envs = min(self.envs, -(-enough // longest)) if enough else self.envs
+        seed = 2**32 + 2 * loop.seed + loop.finished
+        return run_episodes(loop.make_env, loop.agent, episodes, seed, enough, envs, self.vectorize)
 
 
 class Recorder(Callback):
@@ -33,12 +71,9 @@ class Recorder(Callback):
     Evaluation episodes have seeds of their own, and nothing is trained or selected on them.
     """
 
-    def __init__(
-        self, journal: Journal, episodes: int, curve_episodes: int, loggers: Sequence[Logger]
-    ) -> None:
+    def __init__(self, journal: Journal, evaluation: Evaluation, loggers: Sequence[Logger]) -> None:
         self.journal, self.out = journal, journal.folder
-        self.episodes, self.curve_episodes = episodes, curve_episodes
-        self.loggers = loggers
+        self.evaluation, self.loggers = evaluation, loggers
         self.latest: Estimate | None = None  # Of the return.
         self._saved_at = time.monotonic()
 
@@ -51,7 +86,7 @@ class Recorder(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, loop: Any) -> None:
         # While an upgraded run learns its stored steps again, its saved agent is the better one.
-        if not trainer.is_global_zero or (loop.collector.backlog and not loop.finished):
+        if not trainer.is_global_zero or (loop.collector.catching_up and not loop.finished):
             return
         self._save_steps(loop, merge=loop.finished)
         with loop.as_saved():
@@ -93,11 +128,7 @@ class Recorder(Callback):
 
     def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
         world, scores, held_out = loop.agent.world, {}, loop.held_out
-        episodes = self.episodes if loop.finished else self.curve_episodes
-        if loop.make_env and episodes:
-            seed = 2**32 + 2 * loop.seed + loop.finished
-            enough = None if loop.finished else _CURVE_STEPS
-            played = run_episodes(loop.make_env, loop.agent, episodes, seed, enough)
+        if played := self.evaluation.play(loop):
             returns = played.returns()
             self.latest = mean, margin = estimate(returns)
             scores = {"return": mean, "episodes": len(returns)}

@@ -3,12 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import gymnasium
 import numpy as np
 
 from vaml.agent import Agent
-from vaml.envs.play import Row, Situation, start_episode, take_step
+from vaml.envs.play import Play, Row, Situation, start_episode, take_step
+from vaml.envs.vector import Instances
 
 SAVE_SECONDS = 5.0
 
@@ -60,6 +62,11 @@ class Collector:
         self.playing = False
 
     @property
+    def catching_up(self) -> bool:
+        """Whether it is playing back what an earlier process collected."""
+        return bool(self.backlog)
+
+    @property
     def env(self) -> gymnasium.Env:
         assert self.make_env is not None
         self._env = self._env or self.make_env()
@@ -75,3 +82,54 @@ class Collector:
         taken = take_step(self.env, now, action)
         self._waited += time.monotonic() - start
         return taken
+
+
+class VectorCollector(Collector):
+    """Plays an episode in each of `envs` environments at once, up to `budget` steps in all.
+
+    They join the backlog, and the loop learns from one after another, as if each were happening
+    now. So the replay and the journal hold whole episodes, in the order of the step count.
+    """
+
+    catching_up = False
+
+    def __init__(
+        self, make_env: Callable[[], gymnasium.Env], budget: int, envs: int, vectorize: str
+    ) -> None:
+        super().__init__(make_env)
+        self.budget, self._open = budget, partial(Instances, make_env, envs, vectorize)
+        self._instances: Instances | None = None
+
+    def play(self, agent: Agent, most: int, rng: np.random.Generator) -> Iterator[Row]:
+        self.playing = True
+        if not self.backlog:
+            self._collect(agent, most, rng)
+        for left in reversed(range(most)):
+            row = self.backlog.popleft()
+            self.steps += 1
+            yield row._replace(truncated=row.truncated or not (left or row.terminated))
+            if row.terminated or row.truncated:
+                break
+        self.playing = False
+
+    def close(self) -> None:
+        instances, self._instances = self._instances, None
+        if instances:
+            instances.close()
+
+    def _collect(self, agent: Agent, most: int, rng: np.random.Generator) -> None:
+        self._instances = self._instances or self._open()
+        play, saved_at = Play(self._instances, agent, rng), time.monotonic()
+        seeds = iter(rng.integers(2**32, size=self._instances.count).tolist())
+        try:
+            for _ in range(most):
+                if not play.advance(seeds, self.budget - self.steps - play.steps):
+                    break
+                if time.monotonic() > saved_at + SAVE_SECONDS:
+                    self.unsaved.update(enumerate(play.rows(), self.steps))
+                    for notify in self.on_delay:
+                        notify()
+                    saved_at = time.monotonic()
+        finally:
+            self.unsaved.update(enumerate(play.rows(), self.steps))
+        self.backlog.extend(play.rows())

@@ -12,10 +12,12 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
-from vaml.errors import VamlError, check_positive
+from vaml.envs.vector import check_instances
+from vaml.errors import VamlError
 from vaml.folders import RUN_FILES, check_free, held
-from vaml.training.callbacks import METRICS, Progress, Recorder, read_metrics
+from vaml.training.callbacks import METRICS, Evaluation, Progress, Recorder, read_metrics
 from vaml.training.checkpoint import CHECKPOINT, restore
+from vaml.training.collector import VectorCollector
 from vaml.training.journal import Journal
 from vaml.training.loop import Loop
 from vaml.training.signals import PatientSignals
@@ -28,31 +30,38 @@ def train(
     loop: Loop,
     out: str | Path,
     resume: bool = False,
-    episodes: int = 100,
+    episodes: int | None = None,
     curve_episodes: int = 10,
     progress: bool = True,
     accelerator: str = "cpu",
     devices: int | list[int] | str = 1,
     strategy: str = "auto",
     max_time: Any = None,
-    loggers: Sequence[Logger] | None = None,
     on_start: Callable[[], None] | None = None,
+    loggers: Sequence[Logger] | None = None,
+    envs: int = 1,
+    evaluation_envs: int | None = None,
+    vectorize: str = "sync",
     **trainer_options: Any,
 ) -> dict[str, Any]:
     """Run the loop to its end, and return what `metrics.json` holds.
 
-    The agent plays up to `curve_episodes` after each round, and `episodes` after the last. No
-    round starts after `max_time`, given as Lightning takes it. `on_start` is called once the
-    checkpoint and the trainer's options have been accepted. Without `loggers`, TensorBoard's
-    writes into `out`.
+    `episodes` and `curve_episodes` are those of `Evaluation`. Collection uses `envs` environments
+    at once, and so does evaluation, unless it has its own number. No round starts after `max_time`,
+    given as Lightning takes it. `on_start` is called once the checkpoint and the trainer's options
+    have been accepted. Without `loggers`, TensorBoard's writes into `out`.
     """
-    check_positive(episodes=episodes)
-    if curve_episodes < 0:
-        raise VamlError(f"curve_episodes must be 0 or more, not {curve_episodes}.")
+    check_instances(envs, vectorize)
+    evaluation_envs = envs if evaluation_envs is None else evaluation_envs
+    if vectorize != "sync" and envs == evaluation_envs == 1:
+        raise VamlError("vectorize is for several environments. Add envs=4, say, or leave it out.")
+    evaluation = Evaluation(episodes, curve_episodes, evaluation_envs, vectorize)
+    if envs > 1 and loop.make_env:
+        loop.collector = VectorCollector(loop.make_env, loop.steps, envs, vectorize)
     out = Path(out)
     if loggers is None:
         loggers = [TensorBoardLogger(out, name="", version="", default_hp_metric=False)]
-    recorder = Recorder(Journal(out), episodes, curve_episodes, loggers)
+    recorder = Recorder(Journal(out), evaluation, loggers)
     with warnings.catch_warnings():
         # The loop draws its own batches, and logs once a round.
         warnings.filterwarnings("ignore", ".*(LeafSpec|logging interval|in eval mode).*")
