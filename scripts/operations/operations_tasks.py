@@ -159,3 +159,20 @@ class Newsvendor(Task):
 TASKS = {task.__name__: task for task in (Inventory, Queue, Pricing, Route, Recovery, Newsvendor)}
 for name in TASKS:
     gymnasium.register(f"{name}-v0", f"{__name__}:{name}")
+
+
+class Unmasked(gymnasium.Wrapper):
+    """Withholds an environment's action masks."""
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(**options)[0], {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        return *self.env.step(action)[:4], {}
+
+
+def unmasked_taxi() -> gymnasium.Env:
+    return Unmasked(gymnasium.make("Taxi-v4").unwrapped)
+
+
+gymnasium.register("UnmaskedTaxi-v0", f"{__name__}:unmasked_taxi", max_episode_steps=200)
