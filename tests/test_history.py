@@ -10,8 +10,9 @@ from toys import ACTIONS, OBSERVATIONS, TINY, box, discrete, transitions
 import vaml
 from vaml.data import Replay
 from vaml.envs import make_env, run_episodes
-from vaml.models import Memory
+from vaml.models import Gaussian, Memory
 from vaml.spaces import Window
+from vaml.training.markov import needs_history
 
 
 def random_steps(observations, actions, count=40):
@@ -127,3 +128,24 @@ def test_a_run_with_a_history_resumes_as_if_unbroken(vaml_command):
     torch.testing.assert_close(whole, broken)
     with pytest.raises(SystemExit, match=r"has env\.history=3"):
         vaml_command("evaluate run=whole +env.history=2")
+
+
+def test_a_log_that_hides_the_speed_gets_the_advice(vaml_command, drift_log):
+    with pytest.warns(UserWarning, match=r"env\.history=3"):
+        vaml_command("train data=log.npz loop.rounds=1 out=run", TINY)
+
+
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1", "Acrobot-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("distractors", [0, 20])
+def test_a_markov_task_gets_no_advice_even_from_an_untrained_model(task, distractors):
+    env = make_env(task, distractors=distractors)
+    env.action_space.seed(0)
+    codecs = vaml.Codec(env.observation_space), vaml.Codec(env.action_space)
+    played = run_episodes(lambda: env, lambda _: env.action_space.sample(), 100, enough_steps=400)
+    assert not needs_history(vaml.World(Gaussian(*codecs)), played.transitions(*codecs))
+
+
+def test_returns_depend_on_the_history(vaml_command, drift_log):
+    assert "change of state_0" in vaml_command("returns data=log.npz env.history=2 gamma=0.5")
+    vaml_command("train env.id=FrozenLake-v1 env.history=2 steps=20 out=run", TINY)
+    assert "20 episodes" in vaml_command("returns run=run episodes=20 gamma=0.5 out=played")

@@ -58,10 +58,10 @@ def test_a_journal_writes_each_step_a_few_times_and_loses_none(tmp_path, monkeyp
         journal.append(Episodes(step, step, step, step + 1, [False], [True]))
         journal.merge()
     assert sum(written) <= 3 * 50
-    assert Journal(tmp_path).read().rewards.tolist() == list(range(50))
+    assert Episodes.concatenate(list(Journal(tmp_path).read())).rewards.tolist() == list(range(50))
     min(tmp_path.glob("data-*")).unlink()
     with pytest.raises(vaml.VamlError, match="lacks the steps from 32"):
-        Journal(tmp_path).read()
+        list(Journal(tmp_path).read())
 
 
 def after_episodes(returns):

@@ -2,6 +2,10 @@ id: null  # Pendulum-v1, or none if there is data.
 kwargs: {}
 repeat: 1  # Steps for which each action is held.
 history: 1  # Observations that the agent remembers, with the actions between them.
+pixels: null  # Observe the rendered frame, with so many pixels on each side.
+grey: false
+wrappers: []  # In order, each a name or {name: NAME, argument: value}: Gymnasium's, or module:Class.
+background: null  # moving or noise, behind a picture.
 distractors: 0
 mix: false
 noise: 0.0  # In the distractors' dynamics.

@@ -74,9 +74,11 @@ def test_columns_picks_the_parts_beside_a_text():
     create(episode(observations), observation_space=space)
     picked = read_episodes(ID, {"state": ["x", "door"]})
     np.testing.assert_equal(picked.next_observations, {"x": [[1], [2]], "door": [4, 5]})
+    with pytest.warns(UserWarning, match="Text is left out.*mission"):
+        assert set(read_episodes(ID).observations) == {"x", "door"}
     assert read_episodes(ID, {"state": "door"}).observation_space == spaces.Discrete(9)
     for columns, message in [
-        ({}, "'mission' of its observations is text"),
+        ({"state": "mission"}, "of its observations is text"),
         ({"state": "y"}, "no part 'y'"),
         ({"state": "x", "episode": "run"}, "no column 'run'"),
     ]:

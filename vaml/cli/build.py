@@ -24,10 +24,11 @@ from vaml.features import FeatureMap
 from vaml.losses import Term, likelihood
 from vaml.models import FiniteExponential, Model, Shifted, World
 from vaml.models.counts import suits_counts
-from vaml.models.encoders import is_wide
+from vaml.models.encoders import suitable_encoder
 from vaml.models.exponential import LinearParameters
 from vaml.models.world import pay
 from vaml.spaces import Codec, Window, action_codec, observation_codec
+from vaml.spaces.pictures import has_picture
 from vaml.training import Loop
 
 
@@ -44,8 +45,9 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     make = partial(make_env, **config["env"]) if config["env"]["id"] else None
     episodes = read_data(config) if config["data"] else None
     observations, actions, time_limit = _task(config, make, episodes, saved)
-    data = episodes.transitions(observations, actions) if episodes else None
     reward, critic = user_function(config, "reward"), user_function(config, "critic")
+    stays_bytes = has_picture(observations.space) and reward is None
+    data = episodes.transitions(observations, actions) if episodes and not stays_bytes else None
     has_rewards = not episodes or episodes.has_rewards or reward is not None
     if not has_rewards:
         make = None
@@ -81,7 +83,8 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
     loop_options = loop_options | {"action_masks": episodes.masks(actions) if episodes else None}
-    return Loop(agent, terms, make, config["steps"], data, config["seed"], **loop_options)
+    logged = data or episodes
+    return Loop(agent, terms, make, config["steps"], logged, config["seed"], **loop_options)
 
 
 def _refuse_without_source(config: Config, given: Collection[str]) -> None:
@@ -115,6 +118,8 @@ def _task(
     if make:
         with make() as env:
             spaces, time_limit = (env.observation_space, env.action_space), time_limit_of(env)
+            if env.has_wrapper_attr("left_out"):
+                print(f"Text is left out of observations: {env.get_wrapper_attr('left_out')}.")
             if saved and config["steps"]:
                 check_spaces(env, *saved_codecs(saved), exactly=True)
     else:
@@ -146,8 +151,9 @@ def _resolve_auto(
 ) -> None:
     if config["encoder"]["name"] == "auto":
         reads_observations = config["reward"] or config["critic"]
-        is_latent = is_wide(observations, data) and not reads_observations
-        config["encoder"]["name"] = "mlp" if is_latent else "none"
+        config["encoder"]["name"] = (
+            "none" if reads_observations else suitable_encoder(observations, data)
+        )
     if config["env"]["history"] > 1:  # A window of finite observations is not finite.
         observations = Window(observations, actions, config["env"]["history"]).codec
     finite = observations.finite and config["encoder"]["name"] == "none"

@@ -12,6 +12,7 @@ from vaml.cli.options import Config, check_options
 from vaml.cli.plugins import names_module
 from vaml.cli.runs import CONFIG, read_config, saved_codecs
 from vaml.envs import make_env
+from vaml.envs.wrappers import imports_code
 from vaml.errors import VamlError
 from vaml.migrations import migrate_run
 from vaml.spaces import Codec
@@ -34,6 +35,11 @@ def env_of_run(run: Path, env: Config, given: set[str]) -> Callable[[], gymnasiu
         raise VamlError(
             f"{run} used an environment from your own module, and a stored run may not import "
             f"code. If you trust it, give it again: env.id={options['id']}"
+        )
+    if "wrappers" not in changes and imports_code(options.get("wrappers")):
+        raise VamlError(
+            f"{run} used wrappers from your own module, and a stored run may not import code. "
+            f"If you trust them, give env.wrappers again: {options['wrappers']}"
         )
     make = partial(make_env, **check_options(make_env, "env", options))
     with make() as made:

@@ -98,7 +98,7 @@ def check_rows(batches: Mapping[str, Batch], kinds: str = "biuf") -> None:
 
 def check_finite(batches: Mapping[str, Batch]) -> None:
     for name, array in named_arrays(dict(batches)):
-        if not (finite := np.isfinite(array)).all():
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             place = np.unravel_index(finite.argmin(), array.shape)
             raise VamlError(
                 f"'{name}' is {array[place]} in row {place[0]} (counted from 0). "

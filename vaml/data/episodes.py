@@ -13,6 +13,7 @@ from vaml.data.arrays import Batch
 from vaml.data.continuity import same_rows
 from vaml.data.formats.npz import write_npz
 from vaml.data.layout import conform, infer_space, with_text
+from vaml.data.masks import join_masks
 from vaml.data.transitions import Transitions
 from vaml.errors import VamlError
 from vaml.spaces import Codec, Labels, has_labels
@@ -99,8 +100,15 @@ class Episodes:
             action_space = infer_space(self.actions, bounded=True)
         return observation_space, action_space
 
-    def transitions(self, observation_codec: Codec, action_codec: Codec) -> Transitions:
-        """The steps that a model can learn from, encoded.
+    @property
+    def usable(self) -> np.ndarray:
+        """Whether a model can learn from each row, `[N]`."""
+        return self.has_next | self.terminated
+
+    def transitions(
+        self, observation_codec: Codec, action_codec: Codec, rows: slice = slice(None)
+    ) -> Transitions:
+        """The steps that a model can learn from, or some `rows` of those, encoded.
 
         A terminal step needs no successor. Any other step without one is dropped, and the step
         before it ends the episode as truncated. Labels are matched to the codecs' by their text.
@@ -110,26 +118,21 @@ class Episodes:
                 "A model needs actions, and this data has none. Add an 'action' column to a "
                 "table, or an 'actions' array to an NPZ or HDF5 file."
             )
-        kept = self.has_next | self.terminated
+        kept = self.usable
         if not kept.any():
             raise VamlError("No step in this data has a next state. Log the next states too.")
         truncated = self.truncated | (np.roll(~kept, -1) & ~self.terminated)
         states = Labels(self.labels) if self.labels else self.observation_space
-        transitions = Transitions(
-            _encode("observations", self.observations, states, observation_codec),
-            self._encoded_actions(action_codec),
-            torch.from_numpy(self.rewards.astype(np.float32)),
-            _encode(
-                "next_observations",
-                self.next_observations,
-                states,
-                observation_codec,
-                self.terminated,
-            ),
-            torch.tensor(self.terminated),
-            torch.tensor(truncated),
+        chosen: Any = rows if kept.all() else np.flatnonzero(kept)[rows]
+        now, then = arrays.take((self.observations, self.next_observations), chosen)
+        return Transitions(
+            _encode("observations", now, states, observation_codec),
+            self._encoded_actions(action_codec, chosen),
+            torch.from_numpy(self.rewards[chosen].astype(np.float32)),
+            _encode("next_observations", then, states, observation_codec, self.terminated[chosen]),
+            torch.tensor(self.terminated[chosen]),
+            torch.tensor(truncated[chosen]),
         )
-        return transitions if kept.all() else transitions.take(torch.from_numpy(kept))
 
     def masks(self, action_codec: Codec) -> torch.Tensor | None:
         """The action masks of the steps that `transitions` keeps, `[N, M]`."""
@@ -142,11 +145,11 @@ class Episodes:
                 f"Step {wrong.argmax()} takes an action that its mask forbids. A mask holds 1 for "
                 "each action that its own step's state allows, in the order of the actions."
             )
-        return masks[torch.from_numpy(self.has_next | self.terminated)]
+        return masks[torch.from_numpy(self.usable)]
 
-    def _encoded_actions(self, codec: Codec) -> torch.Tensor:
+    def _encoded_actions(self, codec: Codec, rows: Any = slice(None)) -> torch.Tensor:
         space = Labels(self.action_labels) if self.action_labels else self.action_space
-        return _encode("actions", self.actions, space, codec)
+        return _encode("actions", arrays.take(self.actions, rows), space, codec)
 
     @classmethod
     def from_transitions(
@@ -162,6 +165,13 @@ class Episodes:
             observation_space=observation_codec.space,
             action_space=action_codec.space,
         )
+
+    @classmethod
+    def concatenate(cls, pieces: list[Self]) -> Self:
+        """Logs of one task, one after another."""
+        masks = join_masks([piece.action_masks for piece in pieces], list(map(len, pieces)))
+        steps = arrays.concatenate([piece._steps | {"action_masks": None} for piece in pieces])
+        return replace(pieces[-1], **steps | {"action_masks": masks})
 
     def linked(self) -> Self:
         """These steps, checked against the rows that follow them.

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from vaml.data.arrays import Batch
 from vaml.errors import VamlError
 from vaml.spaces import Categories, Labels, Record
+from vaml.spaces.pictures import is_picture
 
 NUMBER, CATEGORY = "number", "category"
 MAX_CATEGORIES = 1024  # Whole numbers with more values than this are amounts, unless declared.
@@ -32,6 +33,10 @@ def infer_space(*batches: Batch, bounded: bool) -> Space:
         return spaces.Dict(list(zip(first, parts, strict=True)))
     if isinstance(first, tuple):
         return spaces.Tuple(infer_space(*p, bounded=bounded) for p in zip(*batches, strict=True))
+    if first.ndim > 2 and first.dtype in (np.uint8, np.bool_) and not bounded:
+        high, dtype = (255, np.uint8) if first.dtype == np.uint8 else (1, np.bool_)
+        if is_picture(picture := spaces.Box(0, high, first.shape[1:], dtype)):
+            return picture
     if first.ndim > 2 or first.dtype.kind == "f":
         return _box(batches, bounded)
     rows = [batch.reshape(len(batch), -1) for batch in batches]

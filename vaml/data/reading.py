@@ -1,7 +1,7 @@
 """One way in for every kind of data file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from vaml.data.episodes import Episodes
 from vaml.data.formats import hdf5, npz
 from vaml.data.formats.minari import minari_folder, read_minari
+from vaml.data.formats.parts import DATA, part_path, part_paths
 from vaml.data.formats.recorded import pick_parts
 from vaml.data.headers import Columns, check_columns
 from vaml.data.summary import printable
@@ -74,11 +75,25 @@ def read_episodes(
         ) from error
 
 
+def stored_steps(folder: Path) -> Iterator[Episodes]:
+    """A run's real steps in order, file by file."""
+    steps, path = 0, folder / DATA if (folder / DATA).exists() else part_path(folder, 0)
+    while path.exists():
+        yield (piece := read_episodes(path))
+        path = part_path(folder, steps := steps + len(piece))
+    if any(later > path for later in part_paths(folder)):
+        raise VamlError(f"{folder} lacks the steps from {steps} on. Restore its files.")
+
+
+def _is_in_parts(path: Path) -> bool:
+    return path.name == DATA and not path.exists() and part_path(path.parent, 0).exists()
+
+
 def _locate(source: str | Path) -> Path:
     if not str(source).strip():
         raise VamlError("The data's path is empty. Name a file.")
     minari_root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-    if (path := Path(source).expanduser()).exists():
+    if (path := Path(source).expanduser()).exists() or _is_in_parts(path):
         return path
     if (minari_root / source).is_dir():
         return minari_root / source
@@ -100,12 +115,17 @@ def _read(path: Path, columns: Columns, types: Any, options: dict[str, Any]) -> 
         raise VamlError(f"types= does not apply to {kind} data, which has its own. Leave it out.")
     if folder := minari_folder(path):
         return read_minari(folder, columns)
+    if _is_in_parts(path):
+        whole = Episodes.concatenate(list(stored_steps(path.parent)))
+        return Episodes(**pick_parts(vars(whole), columns))
     return Episodes(**pick_parts(npz.read_saved(path), columns))
 
 
 def _kind(path: Path) -> str:
     if minari_folder(path):
         return "Minari"
+    if _is_in_parts(path):
+        return "saved"
     if path.is_dir():
         return "imitation" if any(path.glob("data-*.arrow")) else "Parquet"
     for kind, suffixes in _SUFFIXES.items():

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vaml.data.episodes import Episodes
 from vaml.data.transitions import Transitions
 from vaml.spaces import Codec, Window
-
-MOST_NUMBERS = 2**24  # In the states of steps that are looked at all at once.
 
 
 class Replay:
@@ -21,7 +20,7 @@ class Replay:
     """
 
     def __init__(self, observations: Codec, actions: Codec, history: int = 1) -> None:
-        self.window = Window(observations, actions, history)
+        self.window, self._codecs = Window(observations, actions, history), (observations, actions)
         kinds = [_dtype(space) for _, space in observations.coordinates()]
         runs = [torch.empty(0, len(list(run)), dtype=dtype) for dtype, run in groupby(kinds)]
         self._frames = list(map(_Column, runs))  # Side by side, they make rows of observations.
@@ -35,11 +34,6 @@ class Replay:
         return self._rewards.length
 
     @property
-    def most_rows(self) -> int:
-        """How many steps may be taken at once."""
-        return max(MOST_NUMBERS // self.window.codec.size, 16)
-
-    @property
     def bytes_per_step(self) -> int:
         columns = [*self._frames, self._places, self._ages, self._actions, self._rewards]
         return sum(column.rows.itemsize * column.rows.shape[1:].numel() for column in columns)
@@ -51,8 +45,13 @@ class Replay:
 
     def add(self, steps: Transitions) -> None:
         """Append observed steps, which may go on with the last episode."""
-        for first in range(0, steps.rows, self.most_rows):
-            self._add(steps.take(slice(first, first + self.most_rows)).to("cpu"))
+        for rows in self._slices(steps.rows):
+            self._add(steps.take(rows).to("cpu"))
+
+    def add_episodes(self, episodes: Episodes, count: int) -> None:
+        """Append the first `count` of their transitions, never holding many as floats."""
+        for rows in self._slices(count):
+            self._add(episodes.transitions(*self._codecs, rows))
 
     def take(self, rows: Tensor) -> Transitions:
         """The steps at `rows`, of any shape: `first + arange(H)[:, None]` gives sequences."""
@@ -78,23 +77,28 @@ class Replay:
 
     def since(self, first: int) -> Transitions:
         """The steps from `first` on, or the newest of them if they would fill too much memory."""
-        return self.take(torch.arange(max(first, len(self) - self.most_rows), len(self)))
+        return self.take(torch.arange(max(first, len(self) - self.window.most_rows), len(self)))
 
     def summary(self) -> Transitions:
-        """All steps or, where they would fill too much memory, evenly spaced ones and ends."""
-        return self.take(self._spaced(self.most_rows))
+        """All steps or, where they would fill too much memory, those that are `spaced`."""
+        return self.take(self.spaced(self.window.most_rows))
 
-    def in_pieces(self, most: int) -> Iterator[Transitions]:
-        """A summary of up to about `most` steps, a few at a time."""
-        return map(self.take, self._spaced(most).split(max(self.most_rows // 8, 1)))
+    def in_pieces(self, rows: Tensor) -> Iterator[Transitions]:
+        """The steps at `rows`, a few at a time."""
+        return (self.take(rows[part]) for part in self._slices(len(rows)))
 
-    def _spaced(self, most: int) -> Tensor:
+    def spaced(self, most: int) -> Tensor:
+        """About `most` evenly spaced rows, with the ends and starts of episodes; or all rows."""
         if len(self) <= most:
             return torch.arange(len(self))
         ends = self._flags.rows.any(-1)
         chosen = ends & ((ends.cumsum(0) - 1) % (1 + 4 * ends.sum() // most) == 0)
         spaced = torch.arange(len(self)) % (1 + len(self) // most) == 0
         return ((spaced & ~ends) | chosen | chosen.roll(1)).nonzero()[:, 0]
+
+    def _slices(self, count: int) -> list[slice]:
+        length = self.window.most_rows // 8
+        return [slice(first, min(first + length, count)) for first in range(0, count, length)]
 
     def _add(self, steps: Transitions) -> None:
         stored, order = self._frames[0].length, torch.arange(steps.rows)

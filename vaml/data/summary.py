@@ -45,6 +45,8 @@ def _columns(space: Any) -> list[Any]:
     match space:
         case Record():
             return [column for part in space.parts.values() for column in _columns(part)]
+        case spaces.Tuple():
+            return [column for part in space for column in _columns(part)]
         case spaces.Box():
             return list(zip(space.low.flat, space.high.flat, strict=True))
         case spaces.MultiDiscrete():

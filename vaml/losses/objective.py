@@ -10,6 +10,7 @@ from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import FeatureMap, Features, History
 from vaml.losses.inputs import check_model
+from vaml.losses.likelihood import likelihood
 from vaml.losses.term import Term
 from vaml.models import World
 
@@ -27,6 +28,7 @@ class Objective(nn.Module):
         super().__init__()
         check_model(world.model)
         self.terms = {terms.loss.__name__: terms} if isinstance(terms, Term) else dict(terms)
+        world.encoder.reconstructs = any(term.loss is likelihood for term in self.terms.values())
         # Fixed maps and past values are stored and moved here. A critic stays its owner's.
         self.maps: Any = nn.ModuleDict()
         self.histories: Any = nn.ModuleDict()
@@ -57,6 +59,8 @@ class Objective(nn.Module):
         """The total, and each loss by name."""
         total = world.head_loss(batch).mean()
         losses = {"heads": total}
+        if (share := world.encoder.prediction) < 1:
+            batch = batch._replace(states=batch.states.detach().lerp(batch.states, share))
         for name, term in self.terms.items():
             losses[name] = term(world.model, batch, self._features(name, planner))
             total = total.add(losses[name], alpha=term.weight)

@@ -1,6 +1,7 @@
 """Transition models, and the `World` that joins one with reward and continuation."""
 
 from vaml.models.base import Model, Transition
+from vaml.models.convolutional import ConvEncoder
 from vaml.models.counts import Counts
 from vaml.models.encoders import Encoder, MLPEncoder
 from vaml.models.exponential import BasisDensity, FiniteExponential, exponential
@@ -12,6 +13,7 @@ from vaml.models.world import World, load_world
 
 __all__ = [
     "BasisDensity",
+    "ConvEncoder",
     "Counts",
     "Encoder",
     "FiniteExponential",

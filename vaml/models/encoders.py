@@ -10,6 +10,7 @@ from vaml.networks import Averaged, Network
 from vaml.registry import register
 from vaml.scales import spread
 from vaml.spaces import Codec, Latent, Window
+from vaml.spaces.pictures import has_picture
 
 _WIDE = 128
 
@@ -21,6 +22,12 @@ class Encoder(nn.Module):
     With a `history` of more than one, every encoder reads rows of its `window` in their place,
     `[..., W]`, and still decodes one observation.
     """
+
+    prediction = 1.0
+    """The share of the transition model's gradient that reaches the encoder."""
+
+    reconstructs = False
+    """Whether pictures' reconstruction trains the encoder. A likelihood loss turns that on."""
 
     def __init__(self, observations: Codec, actions: Codec | None = None, history: int = 1) -> None:
         super().__init__()
@@ -51,8 +58,7 @@ class Encoder(nn.Module):
         return steps, None
 
 
-@register("encoder", "mlp")
-class MLPEncoder(Encoder):
+class LatentEncoder(Encoder):
     """z = LayerNorm(network(x)), `size` wide: the features φ of the paper's equation 9, learned.
 
     The model then predicts E φ(x') directly. Reward, termination, value and the model's own error
@@ -62,6 +68,64 @@ class MLPEncoder(Encoder):
 
     centre: Tensor
     unit: Tensor
+
+    def __init__(self, observations: Codec, size: int, actions: Codec | None, history: int) -> None:
+        super().__init__(observations, actions, history)
+        check_positive(size=size)
+        self.states = Codec(Latent(size))
+
+    def equip(self, network: Network, averaging: float, vectors: Codec, width: int) -> None:
+        """Take this network, and make a decoder for `vectors`: the parts that are not pictures."""
+        check_positive(averaging=averaging)
+        nn.init.uniform_(network.last, -(width**-0.5), width**-0.5)
+        self.network = Averaged(network, averaging)
+        self.sizes = [vectors.continuous, *vectors.categories]
+        self.decoder = Network([self.states], sum(self.sizes), width, 1)
+        self.register_buffer("centre", torch.zeros(vectors.continuous))
+        self.register_buffer("unit", torch.ones(vectors.continuous))
+
+    @property
+    def untrained(self) -> bool:
+        return self.decoder.untrained
+
+    def calibrate(self, observations: Tensor) -> None:
+        values = self._vectors(observations)[:, : len(self.centre)]
+        centre, unit = values.mean(0), spread(values)
+        for network in (self.network.online, self.network.average):
+            network.calibrate(observations, keep=not self.untrained)
+        if not self.untrained:
+            self.decoder.rescale_outputs(self.unit / unit, (self.centre - centre) / unit)
+        self.centre.copy_(centre)
+        self.unit.copy_(unit)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return normalised(self.network.average(observations))
+
+    def decode(self, states: Tensor) -> Tensor:
+        values, *logits = self.decoder(states).split(self.sizes, -1)
+        parts = [part.argmax(-1, keepdim=True) for part in logits]
+        return torch.cat([torch.addcmul(self.centre, values, self.unit), *parts], -1)
+
+    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor | None]:
+        states, next_states = normalised(self.network.online(steps.states)), self(steps.next_states)
+        loss = self._decoding_loss(next_states, steps.next_states) / self.observations.size
+        return steps._replace(states=states, next_states=next_states), loss
+
+    def _decoding_loss(self, states: Tensor, rows: Tensor) -> Tensor:
+        values, *logits = self.decoder(states).split(self.sizes, -1)
+        real, labels = self._vectors(rows).tensor_split([len(self.centre)], -1)
+        loss = (values - (real - self.centre) / self.unit).square().sum(-1).mean()
+        for part, label in zip(logits, labels.long().unbind(-1), strict=True):
+            loss = loss + functional.cross_entropy(part, label)
+        return loss
+
+    def _vectors(self, rows: Tensor) -> Tensor:
+        return self.window.newest(rows)
+
+
+@register("encoder", "mlp")
+class MLPEncoder(LatentEncoder):
+    """A latent state from a network with one hidden layer."""
 
     def __init__(
         self,
@@ -73,56 +137,20 @@ class MLPEncoder(Encoder):
         actions: Codec | None = None,
         history: int = 1,
     ) -> None:
-        super().__init__(observations, actions, history)
-        check_positive(size=size, averaging=averaging)
-        self.states = Codec(Latent(size))
+        super().__init__(observations, size, actions, history)
         network = Network([self.window.codec], size, width, 1, sparsity=sparsity, layer_norm=True)
-        nn.init.uniform_(network.last, -(width**-0.5), width**-0.5)
-        self.network = Averaged(network, averaging)
-        self.sizes = [observations.continuous, *observations.categories]
-        self.decoder = Network([self.states], sum(self.sizes), width, 1)
-        self.register_buffer("centre", torch.zeros(observations.continuous))
-        self.register_buffer("unit", torch.ones(observations.continuous))
-
-    def calibrate(self, observations: Tensor) -> None:
-        values = self.window.newest(observations)[:, : self.observations.continuous]
-        centre, unit = values.mean(0), spread(values)
-        for network in (self.network.online, self.network.average):
-            network.calibrate(observations, keep=not self.decoder.untrained)
-        if not self.decoder.untrained:
-            self.decoder.rescale_outputs(self.unit / unit, (self.centre - centre) / unit)
-        self.centre.copy_(centre)
-        self.unit.copy_(unit)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        return _normalised(self.network.average(observations))
-
-    def decode(self, states: Tensor) -> Tensor:
-        values, *logits = self.decoder(states).split(self.sizes, -1)
-        parts = [part.argmax(-1, keepdim=True) for part in logits]
-        return torch.cat([torch.addcmul(self.centre, values, self.unit), *parts], -1)
-
-    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor]:
-        states, next_states = (
-            _normalised(self.network.online(steps.states)),
-            self(steps.next_states),
-        )
-        values, *logits = self.decoder(next_states).split(self.sizes, -1)
-        newest = self.window.newest(steps.next_states)
-        real, labels = newest.tensor_split([self.observations.continuous], -1)
-        loss = (values - (real - self.centre) / self.unit).square().sum(-1).mean()
-        for part, label in zip(logits, labels.long().unbind(-1), strict=True):
-            loss = loss + functional.cross_entropy(part, label)
-        return steps._replace(states=states, next_states=next_states), loss / self.observations.size
+        self.equip(network, averaging, observations, width)
 
 
-def is_wide(observations: Codec, data: Transitions | None = None) -> bool:
-    """Whether a latent state suits better: more coordinates vary than a model should predict."""
+def suitable_encoder(observations: Codec, data: Transitions | None = None) -> str:
+    """conv for pictures, mlp if more coordinates vary than a model should predict, or none."""
+    if has_picture(observations.space):
+        return "conv"
     varying = observations.continuous
     if data is not None:
         varying = int((spread(data.states[:, :varying], fallback=0.0) > 0).sum())
-    return varying > _WIDE
+    return "mlp" if varying > _WIDE else "none"
 
 
-def _normalised(outputs: Tensor) -> Tensor:
+def normalised(outputs: Tensor) -> Tensor:
     return functional.layer_norm(outputs, outputs.shape[-1:])

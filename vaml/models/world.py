@@ -1,6 +1,6 @@
 """A transition model joined with reward and continuation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from vaml.features.expectation import average, sample
 from vaml.models import predictions
 from vaml.models.auxiliary import ActionMasks, RewardDensity
 from vaml.models.base import Model
+from vaml.models.convolutional import ConvEncoder
 from vaml.models.encoders import Encoder
 from vaml.models.heads import Heads, Outcome
 from vaml.models.origins import Origins
@@ -77,7 +78,8 @@ class World(nn.Module):
         self.heads = Heads(self.states, self.actions, width, sparsity)
         self.allowed = ActionMasks(self.states, self.actions)
         self.reward_density = RewardDensity(self.states, self.actions)
-        self.origins = Origins(self.window.codec)
+        few = isinstance(self.encoder, ConvEncoder) or self.window.length > 1
+        self.origins = Origins(self.window.codec, few)
         # As a plain function, so that the world neither trains nor saves a module of the user's.
         self.reward = None if reward is None else partial(reward)
         self.register_buffer("horizon", torch.tensor(0))
@@ -101,16 +103,25 @@ class World(nn.Module):
         return as_dataset(data, self.window.codec, self.actions, self.low.dtype)
 
     @torch.no_grad()
-    def calibrate(self, data: Transitions) -> Transitions:
-        """Take scales and origins from observed steps, and return them as steps between states."""
+    def calibrate(self, data: Transitions, whole: Iterable[Transitions] = ()) -> Transitions:
+        """Take scales and origins from observed steps, and return them as steps between states.
+
+        If `data` is only a sample of wide observations, `whole` gives all the steps in pieces.
+        """
         data = self.checked(data)
         self.origins.fill(data)
         self.encoder.calibrate(data.states)
-        data = self.encoder.transitions(data)
+        data = self.encoded(whole or [data])
         self.model.calibrate(data)
         self.heads.calibrate(data)
         self.calibrated.fill_(True)
         return data
+
+    @torch.no_grad()
+    def encoded(self, pieces: Iterable[Transitions]) -> Transitions:
+        """Observed steps, in pieces, as steps between states."""
+        steps = [self.encoder.transitions(piece.to(self.device)) for piece in pieces]
+        return Transitions(*map(torch.cat, zip(*steps, strict=True)))
 
     @torch.no_grad()
     def fit_random_rewards(self, data: Transitions, updates: int = 500) -> None:

@@ -76,14 +76,20 @@ class Codec:
         """The number of combinations of the discrete parts."""
         return math.prod(self.categories)
 
+    def parts(self, name: str = "state") -> list[tuple[str, Any, slice]]:
+        """Each array-valued space, with a name for people and its columns in a row."""
+        return [
+            ("/".join(str(getattr(key, "name", key)) for key in path) or name, space, columns)
+            for path, space, columns, _ in self._leaves
+        ]
+
     def coordinates(self, name: str = "state") -> list[tuple[str, Any]]:
         """For each column of a row, a name for people and the array-valued space it belongs to."""
-        found = []
-        for path, space, columns, _ in self._leaves:
-            stem = "/".join(str(getattr(key, "name", key)) for key in path) or name
-            width = columns.stop - columns.start
-            found += [(f"{stem}_{i}" if space.shape else stem, space) for i in range(width)]
-        return found
+        return [
+            (f"{stem}_{i}" if space.shape else stem, space)
+            for stem, space, columns in self.parts(name)
+            for i in range(columns.stop - columns.start)
+        ]
 
     def bounds(self) -> Tensor:
         """The least and the greatest row, `[2, size]`."""

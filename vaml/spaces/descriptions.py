@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 from vaml.errors import VamlError
 from vaml.spaces.latent import Latent
 from vaml.spaces.logged import Categories, Labels, Record
+from vaml.spaces.pictures import is_picture
 
 
 def describe_space(space: Any) -> dict[str, Any]:
@@ -25,6 +26,9 @@ def describe_space(space: Any) -> dict[str, Any]:
             return {"Categories": list(space.values)}
         case Latent():
             return {"Latent": space.shape[0]}
+        case spaces.Box() if is_picture(space) and _is_uniform(space):
+            cell = spaces.Box(space.low.ravel()[:1], space.high.ravel()[:1], dtype=space.dtype)
+            return {"Tiled": [describe_space(cell), list(space.shape)]}
         case spaces.Box():  # As text, since JSON has no infinity.
             low = np.where(space.bounded_below, np.asarray(space.low + 0).astype(str), "-inf")
             high = np.where(space.bounded_above, np.asarray(space.high + 0).astype(str), "inf")
@@ -52,6 +56,9 @@ def build_space(description: dict[str, Any]) -> Space:
             return Labels(values)
         case {"Categories": values}:
             return Categories(values)
+        case {"Tiled": [description, shape]}:
+            cell: Any = build_space(description)
+            return spaces.Box(np.full(shape, cell.low), np.full(shape, cell.high), dtype=cell.dtype)
         case {"Latent": size}:
             return Latent(size)
         case {"Box": [low, high, dtype]} if np.dtype(dtype).kind == "i":
@@ -71,11 +78,23 @@ def build_space(description: dict[str, Any]) -> Space:
     raise VamlError(f"{description} does not describe a space; the file is damaged.")
 
 
+def text_keys(space: Space) -> list[str]:
+    """The keys of a Dict's text parts, provided that it has others."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {}
+    keys = [key for key, part in parts.items() if np.dtype(part.dtype).kind in "US"]
+    return keys if len(keys) < len(parts) else []
+
+
 def unsupported(space: Space) -> VamlError:
     return VamlError(
         f"The space {space} is not supported. Wrap the environment to use Box, Discrete, "
         "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
     )
+
+
+def _is_uniform(box: spaces.Box) -> bool:
+    is_plain = box.dtype is not None and (box.dtype.kind == "f" or box.is_bounded())
+    return is_plain and all((bound == bound.flat[0]).all() for bound in (box.low, box.high))
 
 
 def _integer_box(low: np.ndarray, high: np.ndarray, dtype: Any) -> spaces.Box:

@@ -1,5 +1,6 @@
 """The space of learned states."""
 
+import numpy as np
 from gymnasium import spaces
 
 
@@ -10,4 +11,4 @@ class Latent(spaces.Box):
     """
 
     def __init__(self, size: int) -> None:
-        super().__init__(-(size**0.5), size**0.5, (size,))
+        super().__init__(-(size**0.5), size**0.5, (size,), np.float32)

@@ -11,7 +11,8 @@ from torch import Tensor
 from vaml.errors import VamlError, check_limit, check_positive
 from vaml.spaces.codec import Codec
 
-_LONGEST = 256
+_LONGEST, _WIDEST = 256, 2_000_000
+_MOST_NUMBERS = 2**24
 
 
 class Window:
@@ -32,6 +33,8 @@ class Window:
     def __init__(self, observations: Codec, actions: Codec | None = None, length: int = 1) -> None:
         check_positive(history=length)
         check_limit("history", length, _LONGEST, "Lower it, and hold actions with env.repeat.")
+        size, remedy = length * observations.size, "Lower env.history or env.pixels."
+        check_limit("The size of a history", size, _WIDEST, remedy)
         self.observations, self.length = observations, length
         self.codec = observations
         if length == 1:
@@ -48,6 +51,11 @@ class Window:
         self.codec = Codec(_space(np.hstack([change, known]), observations.categories))
         self.new = Codec(_space(change, observations.categories))
         self.known_with_action = Codec(spaces.Tuple([_space(known, ()), actions.space]))
+
+    @property
+    def most_rows(self) -> int:
+        """How many windows to hold at once, which for pictures is only some hundreds."""
+        return max(_MOST_NUMBERS // self.codec.size, 16)
 
     def join(self, frames: Sequence[Tensor], actions: Sequence[Tensor], ages: Tensor) -> Tensor:
         """Rows `[..., size]` from observations `[..., O]` and actions `[..., A]`, newest first.
@@ -80,6 +88,38 @@ class Window:
         changes = torch.cat([change, changes], -1)[..., :older]
         steps = [self._taken(labels, actions), steps[..., : -self._step]]
         return torch.cat([before + change, changes, *steps], -1)
+
+    def columns(self, part: slice) -> list[slice]:
+        """Where rows hold a part of the observations at each time. It is a Box or has flags."""
+        if self.length == 1:
+            return [part]
+        count, width = self.sizes[0], part.stop - part.start
+        if part.start < count:
+            firsts = range(part.start, self.length * count, count)
+            return [slice(first, first + width) for first in firsts]
+        place, end = part.start - count, self.codec.continuous
+        offset = self.length * count + sum(self.observations.categories[:place])
+        earlier = [slice(x + 1, x + 2 * width, 2) for x in range(offset, end, self._step)]
+        return [slice(end + place, end + place + width), *earlier]
+
+    def names(self, logged: Sequence[str] | None = None) -> tuple[str, ...]:
+        """A name for each column, from any that a log gives to a plain vector."""
+        own = [name for name, _ in self.observations.coordinates()]
+        names = list(logged) if logged and not self.observations.categories else own
+        if self.length == 1:
+            return tuple(names)
+        amounts, labels = names[: self.sizes[0]], names[self.sizes[0] :]
+        actions = [name for name, _ in self.actions.coordinates("action")]
+        counts = [*self.observations.categories, *[0] * self.actions.continuous]
+        parts = zip(labels + actions, [*counts, *self.actions.categories], strict=True)
+        step = [(name, f" is #{i}" * bool(n)) for name, n in parts for i in range(max(n, 1))]
+        return (
+            *(f"change of {name}" for name in amounts),
+            *(f"{name}[-1]" for name in amounts),
+            *(f"change of {name}[-{k}]" for k in range(1, self.length - 1) for name in amounts),
+            *(f"{name}[-{k}]{value}" for k in range(1, self.length) for name, value in step),
+            *labels,
+        )
 
     def _taken(self, labels: Tensor, actions: Tensor) -> Tensor:
         amounts, choices = actions.tensor_split([self.actions.continuous], -1)

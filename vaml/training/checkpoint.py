@@ -12,10 +12,11 @@ import torch
 
 from vaml.agent import load_agent
 from vaml.data import Transitions
+from vaml.data.formats.parts import DATA
 from vaml.envs.play import rows_of
 from vaml.errors import VamlError
 from vaml.storage import is_whole, write_atomically
-from vaml.training.journal import DATA, Journal
+from vaml.training.journal import Journal
 from vaml.training.loop import Loop
 
 FORMAT = 3
@@ -40,19 +41,17 @@ def restore(loop: Loop, journal: Journal) -> None:
     if done > goal:
         option = "steps" if loop.steps else "loop.rounds"
         raise VamlError(f"{journal.folder} is already at {option}={done}. Give at least that.")
-    episodes = journal.read() if loop.steps else None
+    for episodes in journal.read() if loop.steps else []:
+        learned = min(max(loop.env_steps - journal.steps + len(episodes), 0), len(episodes))
+        masks = episodes.masks(loop.agent.world.actions)
+        loop.masks.add(len(loop.replay), None if masks is None else masks[:learned])
+        loop.replay.add_episodes(episodes, learned)
+        loop.collector.backlog.extend(rows_of(episodes, learned))
     if journal.steps < loop.env_steps:
         raise VamlError(
             f"{journal.folder / DATA} holds {journal.steps} steps, but the run has taken "
             f"{loop.env_steps}. Restore the file."
         )
-    if episodes:
-        steps = episodes.transitions(loop.agent.world.observations, loop.agent.world.actions)
-        if loop.env_steps:
-            masks = episodes.masks(loop.agent.world.actions)
-            loop.masks.add(len(loop.replay), None if masks is None else masks[: loop.env_steps])
-            loop.replay.add(steps.take(slice(loop.env_steps)))
-        loop.collector.backlog.extend(rows_of(episodes, loop.env_steps))
 
 
 def _load_checkpoint(loop: Loop, directory: Path) -> None:

@@ -1,63 +1,58 @@
 """A run's real steps on disk, at a cost that follows the new ones."""
 
-import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
-from vaml.data import Episodes, arrays, read_episodes
-from vaml.data.masks import join_masks
-from vaml.errors import VamlError
+from vaml.data import Episodes
+from vaml.data.formats.parts import DATA, part_path, part_paths
+from vaml.data.reading import stored_steps
+from vaml.spaces.pictures import has_picture
 
-DATA = "data.npz"
-_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated")
+_MOST_MERGED = 2**26  # Bytes of pictures.
 
 
 class Journal:
     """`data.npz`, and the later steps in files beside it that are named by their first step.
 
     The files are merged into `data.npz` whenever they hold as many steps as it does, so a step is
-    written three times on average.
+    written three times on average. Pictures beyond 64 MB are written once and never merged: then
+    `data.npz` becomes the first of the files.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.merged = self.steps = 0
+        self._has_picture = False
 
-    def read(self) -> Episodes | None:
-        """Every step, in order."""
-        pieces = [read_episodes(self.folder / DATA)] if (self.folder / DATA).exists() else []
-        self.merged = self.steps = sum(map(len, pieces))
-        while (path := self._part(self.steps)).exists():
-            pieces.append(read_episodes(path))
-            self.steps += len(pieces[-1])
-        if any(path > self._part(self.steps) for path in self._parts()):
-            raise VamlError(
-                f"{self.folder} lacks the steps from {self.steps} on. Restore its files."
-            )
-        if len(pieces) < 2:
-            return pieces[0] if pieces else None
-        joined = {name: arrays.concatenate([getattr(p, name) for p in pieces]) for name in _COLUMNS}
-        masks = [piece.action_masks for piece in pieces]
-        joined["action_masks"] = join_masks(masks, list(map(len, pieces)))
-        return dataclasses.replace(pieces[-1], has_next=None, **joined)  # type: ignore[arg-type]
+    def read(self) -> Iterator[Episodes]:
+        """Every step in order, file by file."""
+        self.merged = self.steps = 0
+        for piece in stored_steps(self.folder):
+            if not self.steps and (self.folder / DATA).exists():
+                self.merged = len(piece)
+            self._count(piece, self.steps)
+            yield piece
 
     def append(self, episodes: Episodes, first: int | None = None) -> None:
         """Add steps. With the same `first` step as the last ones, they take their place."""
         first = self.steps if first is None else first
-        episodes.save(self._part(first))
-        self.steps = first + len(episodes)
+        episodes.save(part_path(self.folder, first))
+        self._count(episodes, first)
 
     def merge(self, always: bool = False) -> None:
-        if self.steps > self.merged and (always or self.steps >= 2 * self.merged):
-            episodes = self.read()
-            assert episodes is not None
-            episodes.save(self.folder / DATA)
+        whole = self.folder / DATA
+        files = [*part_paths(self.folder), *[whole] * whole.exists()]
+        if self._has_picture and sum(path.stat().st_size for path in files) > _MOST_MERGED:
+            if self.merged:
+                whole.replace(part_path(self.folder, 0))
+            self.merged = 0
+        elif self.steps > self.merged and (always or self.steps >= 2 * self.merged):
+            Episodes.concatenate(list(self.read())).save(whole)
             self.merged = self.steps
         if self.steps == self.merged:
-            for path in self._parts():
+            for path in part_paths(self.folder):
                 path.unlink()
 
-    def _part(self, first: int) -> Path:
-        return self.folder / f"data-{first:012}.npz"
-
-    def _parts(self) -> list[Path]:
-        return list(self.folder.glob(f"data-{'[0-9]' * 12}.npz"))
+    def _count(self, episodes: Episodes, first: int) -> None:
+        self.steps = first + len(episodes)
+        self._has_picture = has_picture(episodes.observation_space)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vaml.agent import Agent
-from vaml.data import Replay, Transitions
+from vaml.data import Episodes, Replay, Transitions
 from vaml.data.checks import as_dataset
 from vaml.data.masks import MaskLog
 from vaml.diagnostics import measure_horizon
@@ -22,8 +22,12 @@ from vaml.errors import VamlError, check_positive
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
 from vaml.losses.objective import Objective, check_finite
+from vaml.models import ConvEncoder
 from vaml.networks import aim_smoothing
+from vaml.spaces import Window
+from vaml.training.budget import reserve_memory
 from vaml.training.collector import Collector
+from vaml.training.markov import needs_history
 from vaml.training.selection import BestAgent, copy_of_state, with_state
 from vaml.training.update import Update
 
@@ -35,6 +39,10 @@ _OUT_OF_BOUNDS = (
     "The environment leaves the bounds of its observation_space. Its steps are stored and learned "
     "as they are, but predictions and simulations keep within the bounds. Declare wider ones."
 )
+_NOT_MARKOV = (
+    "On held-out steps, the past predicts much better than the present observation alone, so part "
+    "of the state is hidden. Let the agent remember, with env.history=3 or so."
+)
 
 
 class Loop(lightning.LightningModule):
@@ -45,7 +53,8 @@ class Loop(lightning.LightningModule):
     far if that is more. It makes at least `updates` updates, which raises the ratio while there is
     little data, and its last ones slow down so that it ends with a settled agent.
 
-    Without `steps` there are `rounds` rounds, and a tenth of the steps is held out.
+    Without `steps` there are `rounds` rounds, and a tenth of the steps is held out. Give pictures
+    as `Episodes`: they stay bytes, and only as many are held out as a `Window` allows.
     `action_masks` are those of the data's steps, `[N, M]`.
 
     `compile` passes the losses to `torch.compile`; by default, in runs long enough to repay that.
@@ -58,19 +67,21 @@ class Loop(lightning.LightningModule):
         loss: Term | Mapping[str, Term],
         make_env: Callable[[], gymnasium.Env] | None = None,
         steps: int = 0,
-        data: Transitions | None = None,
+        data: Transitions | Episodes | None = None,
         seed: int = 0,
         rounds: int = 20,
         round_steps: int = 200,
         updates: int = 500,
         ratio: float = 1.0,
-        batch_size: int = 128,
+        batch_size: int | None = None,
         learning_rate: float = 2e-3,
         compile: bool | None = None,
         action_masks: Tensor | None = None,
     ) -> None:
         super().__init__()
         check_positive(rounds=rounds, round_steps=round_steps, updates=updates, ratio=ratio)
+        if batch_size is None:
+            batch_size = 64 if isinstance(agent.world.encoder, ConvEncoder) else 128
         check_positive(batch_size=batch_size, learning_rate=learning_rate)
         if steps < 0 or seed < 0:
             raise VamlError(f"steps and seed cannot be negative; got {steps} and {seed}.")
@@ -79,22 +90,15 @@ class Loop(lightning.LightningModule):
         if steps and not agent.world.has_rewards:
             raise VamlError("A world without rewards cannot plan, so it learns only from data.")
         world = agent.world
-        data = data and as_dataset(data, world.observations, world.actions, world.low.dtype)
-        if not steps and (data is None or data.rows < 2):
-            raise VamlError("There is nothing to learn from. Give steps, or data with more rows.")
         self.agent, self.objective = agent, Objective(agent.world, loss, agent.planner)
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
         self.ratio, self.batch_size = ratio, batch_size
-        self.offline: Transitions | None
-        self.held_out: Transitions | None
-        self.offline, self.held_out = data.split(0.1) if data and not steps else (data, None)
         self.replay = Replay(world.observations, world.actions, world.window.length)
+        logged = len(data) if isinstance(data, Episodes) else len(data[0]) if data else 0
+        reserve_memory(self.replay, steps + logged, agent, batch_size)
         self.masks = MaskLog()
-        if data and action_masks is not None:
-            self.masks.add(0, action_masks if steps else action_masks[~data.held_out(0.1)])
-        if self.offline:
-            self.replay.add(Transitions.concatenate([self.offline]))
+        self.offline, self.held_out = self._load(data, action_masks)
         self.collector, self.best = Collector(make_env), BestAgent()
         self.update = Update(agent, self.objective, learning_rate)
         is_long = (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
@@ -102,6 +106,7 @@ class Loop(lightning.LightningModule):
             self.update.compile()
         agent.planner.collecting = bool(steps)
         self.round, self.automatic_optimization = 0, False
+        self._may_advise = world.window.length == 1
         self.curve: list[tuple[int, float]] = []
         self.losses: dict[str, Tensor] = {}
 
@@ -168,10 +173,10 @@ class Loop(lightning.LightningModule):
             aim_lasso(self.agent, observed, world.window.codec, world.actions)
             if world.model.generalises:
                 aim_smoothing(self.agent, len(self.replay), self.batch_size)
-            data = world.calibrate(observed)
+            data = world.calibrate(observed, self._pieces() if world.encoder.latent else ())
             if self.masks:
                 rows, masks = self.masks.summary()
-                states = world.encoder(self.replay.take(rows).states.to(self.device))
+                states = world.encoded(self.replay.in_pieces(rows)).states
                 world.allowed.fit(states, masks.to(self.device), -(-self.updates // 2))
             self.objective.prepare(world, data, complete=self.env_steps >= self.steps)
             self.agent.planner.prepare(world, data)
@@ -185,18 +190,55 @@ class Loop(lightning.LightningModule):
         self.collector.close()
         self._learn(np.linspace(1, 0, max(updates, 1), endpoint=False).tolist(), prepare=True)
         world, taken = self.agent.world, self.env_steps - self._first_step
-        steps = world.encoder.transitions(self.replay.summary().to(self.device))
-        world.fit_random_rewards(steps, -(-self.updates // 2))
+        world.fit_random_rewards(world.encoded([self.replay.summary()]), -(-self.updates // 2))
         self.agent.planner.finish(world)
         self.objective.finish(self.agent.planner)
         if self.held_out:
             measure_horizon(world, self.held_out)
+            self._check_history(self.held_out)
         elif not self.round:
             world.horizon.fill_(1)
         elif taken >= self.round_steps // 2:  # A budget's last scrap says too little.
             with with_state(world, self._old_world):  # Which never saw this round's steps.
-                horizon = measure_horizon(world, self.replay.since(len(self.replay) - taken))
+                horizon = measure_horizon(world, new := self.replay.since(len(self.replay) - taken))
+                self._check_history(new)
             world.horizon.fill_(horizon)
+
+    def _check_history(self, held_out: Transitions) -> None:
+        if self._may_advise and needs_history(self.agent.world, held_out):
+            self._may_advise = False
+            warnings.warn(_NOT_MARKOV, stacklevel=1)
+
+    def _pieces(self) -> Iterator[Transitions]:
+        """All steps, unless even their latent states would be too many."""
+        most = Window(self.agent.world.states).most_rows
+        return self.replay.in_pieces(self.replay.spaced(most))
+
+    def _load(
+        self, data: Transitions | Episodes | None, masks: Tensor | None
+    ) -> tuple[Transitions | None, Transitions | None]:
+        """Fill the replay. Gives its steps, or a summary of many, and those held out."""
+        world, held_out = self.agent.world, None
+        codecs, most = (world.observations, world.actions), world.window.most_rows
+        if isinstance(data, Episodes) and (count := int(data.usable.sum())) > most:
+            cut = count - (0 if self.steps else min(round(count / 10), most))
+            self.masks.add(0, None if masks is None else masks[:cut])
+            self.replay.add_episodes(data, cut)
+            held_out = None if self.steps else data.transitions(*codecs, slice(cut, None))
+            return self.replay.summary(), held_out
+        data = data.transitions(*codecs) if isinstance(data, Episodes) else data
+        data = data and as_dataset(data, *codecs, world.low.dtype)
+        if not self.steps:
+            if data is None or data.rows < 2:
+                raise VamlError(
+                    "There is nothing to learn from. Give steps, or data with more rows."
+                )
+            masks = None if masks is None else masks[~data.held_out(0.1)]
+            data, held_out = data.split(0.1)
+        if data:
+            self.masks.add(0, masks)
+            self.replay.add(Transitions.concatenate([data]))
+        return data, held_out
 
     def _remember(self, rows: list[Row]) -> None:
         """Move rows into the replay. Their episode may go on."""

@@ -15,6 +15,7 @@ from vaml.data.formats.hdf5 import check_hdf5
 from vaml.data.formats.recorded import pick_parts
 from vaml.data.headers import Columns
 from vaml.errors import VamlError, require
+from vaml.spaces.descriptions import text_keys
 
 
 def minari_folder(path: Path) -> Path | None:
@@ -42,6 +43,9 @@ def read_minari(folder: Path, columns: Columns) -> Episodes:
             stacklevel=2,
         )
     fields = pick_parts(arrays.concatenate(parts) | spaces_found, columns)
+    if text := text_keys(space := fields["observation_space"]):
+        warnings.warn(f"Text is left out of observations: {text}.", stacklevel=2)
+        fields = pick_parts(fields, {"state": [key for key in space if key not in text]})
     for name, array in arrays.named_arrays(fields["observations"]):
         if array.dtype.kind not in "biuf":
             raise VamlError(
