@@ -60,6 +60,16 @@ def test_a_signal_keeps_the_work(sent, status):
     assert vaml.load_agent("run").planner.trained
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_signal_to_all_environments_processes_keeps_the_work(sent, status):
+    with start(LONG, "out=run envs=2 vectorize=async", start_new_session=True) as process:
+        wait_until(Path("run/checkpoint.pt").exists, process)
+        os.killpg(process.pid, sent)
+        assert process.wait(60) == status
+    assert len(vaml.read_episodes("run/data.npz")) >= metrics("run")["env_steps"]
+
+
 def test_two_ranks_share_one_folder_and_learn_as_well_as_one(vaml_command):
     from vaml.envs import make_env, run_episodes
 

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import TINY
+from toys import TINY, Rig
 
 import vaml
 from vaml.envs import make_env, run_episodes
@@ -128,6 +128,13 @@ def test_a_rule_with_a_memory_is_copied_for_each_environment():
 def test_processes_keep_a_shared_simulator_apart():
     steps = run_episodes(partial(make_env, "Rig-v0"), lambda _: 0, 3, envs=2, vectorize="async")
     assert steps.returns().tolist() == [55] * 3
+
+
+@forks
+def test_a_process_that_dies_is_an_error_and_no_hang(monkeypatch):
+    monkeypatch.setattr(Rig, "hook", lambda: os._exit(1))
+    with pytest.raises(vaml.VamlError, match="process died"):
+        run_episodes(partial(make_env, "Rig-v0"), lambda _: 0, 2, envs=2, vectorize="async")
 
 
 def test_long_episodes_shorten_the_last_evaluation_unless_it_is_given(vaml_command, monkeypatch):

@@ -74,6 +74,7 @@ def _play(agent: Agent, config: Config, given: set[str]) -> tuple[Episodes, Conf
         refuse_unused(given, ["vectorize"], "to envs=1")
     if config["video"] and sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")  # Read on import, which comes next.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     make = env_of_run(Path(config["run"]), config["env"], given)
     players: dict[str, Any] = {"agent": agent}
     if config["policy"] is not None:
@@ -117,7 +118,9 @@ def _compare(returns: dict[str, np.ndarray], level: float) -> Config:
             name: estimate(returns["agent"], share, baseline=returns["policy"])
             for name, share in levels.items()
         }
-    print(f"{count} episodes, with 95% intervals. cvar is the mean of the worst {100 * level:g}%.")
+    print(
+        f"Episodes: {count}. Intervals are 95%, and cvar is the mean of the worst {100 * level:g}%."
+    )
     rows = {name: [column[name] for column in columns.values()] for name in levels}
     for name, cells in ({"": list(columns)} | rows if "policy" in returns else rows).items():
         print(f"{name:<16}{''.join(f'{cell!s:<22}' for cell in cells)}".rstrip())

@@ -13,6 +13,8 @@ from vaml.errors import VamlError, check_limit, check_positive
 
 Order = Callable[[gymnasium.Env], Any]
 
+STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR2")]
+
 
 def check_instances(envs: int, vectorize: str) -> None:
     check_positive(envs=envs)
@@ -32,7 +34,7 @@ class Instances:
         self, make: Callable[[], gymnasium.Env], count: int = 1, vectorize: str = "sync"
     ) -> None:
         check_instances(count, vectorize)
-        self.count = count
+        self.count, self._waiting = count, False
         self._envs: Any
         makers: list[Any] = [partial(_Instance, make, number) for number in range(count)]
         if count == 1:
@@ -48,13 +50,22 @@ class Instances:
         if self.count == 1 or not orders:
             yield from ((number, order(self._envs)) for number, order in orders.items())
             return
-        results = self._envs.call("carry_out", orders)
+        self._waiting = True
+        try:
+            results = self._envs.call("carry_out", orders)
+        except (EOFError, ConnectionError) as error:
+            raise VamlError("An environment's process died. Run with envs=1 to see why.") from error
+        self._waiting = False
         yield from ((n, results[n]) for n in orders if not isinstance(results[n], Exception))
         for result in results:
             if isinstance(result, Exception):
                 raise result
 
     def close(self) -> None:
+        if self._waiting and isinstance(self._envs, AsyncVectorEnv):
+            for process in self._envs.processes:  # Closing would wait for answers that were lost.
+                process.kill()
+            self._envs.closed = True
         self._envs.close()
 
 
@@ -72,6 +83,6 @@ class _Instance(gymnasium.Wrapper):
 
 
 def _leave_signals_to_parent(_: gymnasium.Env) -> None:
-    """Ctrl-C reaches every process, and the first one has steps to save before they all stop."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    """Ctrl-C and schedulers signal every process, but the parent decides when to stop."""
+    for number in STOPPING:
+        signal.signal(number, signal.SIG_IGN)

@@ -8,7 +8,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-_STOPPING = ("SIGINT", "SIGTERM", "SIGUSR2")
+from vaml.envs.vector import STOPPING
 
 
 class PatientSignals(Callback):
@@ -19,8 +19,7 @@ class PatientSignals(Callback):
     """
 
     def __init__(self) -> None:
-        numbers = [number for number in signal.Signals if number.name in _STOPPING]
-        self.handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
+        self.handlers: dict[int, Any] = {number: signal.getsignal(number) for number in STOPPING}
         self.pending: list[int] = []
 
     def on_train_start(self, trainer: Trainer, loop: Any) -> None:
