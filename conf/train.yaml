@@ -40,7 +40,7 @@ loop:
   updates: 500  # The fewest in a round.
   ratio: 1.0  # Updates for each real step.
   rounds: 20  # Offline only.
-  batch_size: 128
+  batch_size: null  # 128, or 64 for pictures.
   learning_rate: 0.002  # The world's.
   compile: null  # Use torch.compile: by default, in long runs.
 

@@ -46,7 +46,7 @@ def discrete_log_prob(distribution: Distribution, states: Tensor) -> Tensor:
         return torch.stack([discrete_log_prob(*part) for part in parts]).sum(0)
     if isinstance(distribution, Finite):
         return distribution.log_prob(states)
-    return states.new_zeros(states.shape[:-1])
+    return states.new_zeros(torch.broadcast_shapes(distribution.batch_shape, states.shape[:-1]))
 
 
 def continuous_part(distribution: Distribution) -> Distribution | None:

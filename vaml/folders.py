@@ -13,7 +13,7 @@ MODEL_FILES = ("config.json", "weights.safetensors")
 RUN_FILES = (
     *MODEL_FILES,
     *("checkpoint.pt", "data.npz", f"data-{'[0-9]' * 12}.npz"),
-    *("metrics.json", "curve.png", "diagnostics.png"),
+    *("metrics.json", "curve.png", "diagnostics.png", "saliency.png"),
 )
 
 

@@ -78,7 +78,7 @@ def diagnosis_figure(diagnosis: Diagnosis) -> Figure:
     errors = diagnosis.rollout_errors  # There are none without rewards.
     figure, axes = panels(2 if errors else 1)
     coordinates, rollouts = axes[0], axes[-1]
-    coordinates.bar(range(len(diagnosis.fit)), diagnosis.fit)
+    coordinates.stairs(diagnosis.fit, np.arange(len(diagnosis.fit) + 1) - 0.5, fill=True)
     coordinates.set(xlabel="observation coordinate", ylabel="share explained")
     coordinates.set(ylim=(0, 1), title="What the model chose to fit")
     coordinates.xaxis.get_major_locator().set_params(integer=True)

@@ -50,10 +50,11 @@ def run(config: Config) -> None:
         world, value = agent.world, agent.planner.value
     if config["data"]:
         episodes, results = read_data(config | _stored_reading(folder, config, given)), {}
-        held_out = episodes.transitions(*saved_codecs(folder))
+        held_out = episodes.transitions(*saved_codecs(folder), slice(world.window.most_rows))
     else:
         episodes, results = _play(agent, config, given)
-        held_out = episodes.transitions(world.observations, world.actions)
+        rows = slice(world.window.most_rows)
+        held_out = episodes.transitions(world.observations, world.actions, rows)
     diagnosis = diagnose(world, held_out, value, episodes.has_rewards)
     scores = diagnosis.scalars | {"horizon": int(world.horizon)}
     for name, score in scores.items():

@@ -26,7 +26,7 @@ def search_working_folder() -> None:
 def import_plugins(config: Config) -> None:
     """Import `plugins`. If the options name any code, the working folder is searched for it too."""
     named = any(map(config.get, (*CODE_OPTIONS, "policy"))) or names_module(config["env"]["id"])
-    if named:
+    if named or config["env"].get("wrappers"):
         search_working_folder()
     plugins = config.get("plugins") or []
     for module in plugins if isinstance(plugins, list) else [plugins]:

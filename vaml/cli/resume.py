@@ -17,7 +17,9 @@ _FIXED_GROUPS = ("env", "heads", "loop", "evaluation", "trainer")
 
 def resumed_config(out: Path, current: Config, given: set[str]) -> Config:
     """The stored config, with what the command line may change or must repeat."""
-    from vaml.migrations import migrate_run  # Imports torch, which a new run leaves for later.
+    # These import torch, which a new run leaves for later.
+    from vaml.envs.wrappers import imports_code
+    from vaml.migrations import migrate_run
 
     stored, defaults = read_config(out), default_options("train")
     migrate_run(stored)
@@ -44,6 +46,8 @@ def resumed_config(out: Path, current: Config, given: set[str]) -> Config:
     code = {name: (config[name], current[name]) for name in CODE_OPTIONS}
     if names_module(config["env"]["id"]):
         code["env.id"] = config["env"]["id"], current["env"]["id"]
+    if imports_code(config["env"]["wrappers"]):
+        code["env.wrappers"] = config["env"]["wrappers"], current["env"]["wrappers"]
     if absent := [f"{name}={old}" for name, (old, new) in code.items() if old and old != new]:
         raise VamlError(
             f"{out} began with {' '.join(absent)}, and a stored run may not import code. "

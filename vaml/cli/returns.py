@@ -23,7 +23,9 @@ from vaml.maxent.evidence import MOST_UNKNOWN, RARE
 from vaml.maxent.fitting import check_gamma
 from vaml.maxent.model import check_levels
 from vaml.maxent.states import DiscreteStates
+from vaml.models.episodes import encoded, with_history
 from vaml.plots import save_figure
+from vaml.spaces.pictures import has_picture
 
 DEFAULT_GAMMA = 0.99
 _RESULTS = (*MODEL_FILES, "cells.csv", "states.csv", "distributions.png", "partition.png")
@@ -82,8 +84,9 @@ def _episodes(config: Config, given: set[str]) -> tuple[Episodes, float]:
     if run is None:
         refuse_unused(given, ["reward"], "without run=")
     if data is not None:
-        refuse_unused(given, ["env", "episodes"], "to data=")
-        return read_data(config), DEFAULT_GAMMA
+        refuse_unused(given - {"env.history"}, ["env", "episodes"], "to data=")
+        history = check_options(make_env, "env", {"history": env["history"]})["history"]
+        return with_history(read_data(config), history), DEFAULT_GAMMA
     refuse_unused(given, READING, "without data=, since it says how to read a file")
 
     check_options(run_episodes, "", {"episodes": config["episodes"]})
@@ -91,13 +94,16 @@ def _episodes(config: Config, given: set[str]) -> tuple[Episodes, float]:
     if run is not None:
         make = env_of_run(Path(run), env, given)
         agent = load_agent(run, reward=user_function(config, "reward"))
-        return play(make, agent), agent.planner.gamma
+        played, world = play(make, agent), agent.world
+        if world.window.length > 1 or has_picture(world.observations.space):
+            played = encoded(played, world.encoder, world.actions)
+        return played, agent.planner.gamma
     make = partial(make_env, **check_options(make_env, "env", env))
     with make() as probe:
         actions = probe.action_space
     actions.seed(config["seed"])
     policy = user_function(config, "policy") or (lambda _: actions.sample())
-    return play(make, policy), DEFAULT_GAMMA
+    return with_history(play(make, policy), env["history"]), DEFAULT_GAMMA
 
 
 def _report(model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:

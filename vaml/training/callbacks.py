@@ -25,6 +25,7 @@ from vaml.training.checkpoint import save_checkpoint
 from vaml.training.collector import SAVE_SECONDS
 from vaml.training.journal import Journal
 from vaml.training.loop import Loop
+from vaml.training.saliency import SALIENCY, saliency_figure
 
 METRICS = "metrics.json"
 _CURVE_STEPS, _FINAL_STEPS, _FINAL_EPISODES = 1000, 10_000, 100
@@ -102,7 +103,7 @@ class Recorder(Callback):
         scores["held_out/horizon"] = int(loop.agent.world.horizon)
         if diagnosis:
             scores |= {f"held_out/{name}": value for name, value in diagnosis.scalars.items()}
-        self._log(scores, step, with_figure=loop.finished and bool(diagnosis))
+        self._log(scores, step, with_figures=loop.finished)
 
     def on_exception(self, trainer: Trainer, loop: Any, exception: BaseException) -> None:
         self._save_steps(loop, merge=True)
@@ -116,14 +117,15 @@ class Recorder(Callback):
             if not (self.out / METRICS).exists():
                 self._save_results(loop, *self._evaluate(loop))
 
-    def _log(self, scores: dict[str, float], step: int, with_figure: bool) -> None:
+    def _log(self, scores: dict[str, float], step: int, with_figures: bool) -> None:
         for logger in self.loggers:
             logger.log_metrics(scores, step)
             logger.save()
             if isinstance(logger, TensorBoardLogger):
-                if with_figure:
-                    picture = plots.pixels(self.out / "diagnostics.png")
-                    logger.experiment.add_image("diagnostics", picture, step, dataformats="HWC")
+                for path in (self.out / "diagnostics.png", self.out / SALIENCY):
+                    if with_figures and path.exists():
+                        picture = plots.pixels(path)
+                        logger.experiment.add_image(path.stem, picture, step, dataformats="HWC")
                 logger.experiment.flush()
 
     def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
@@ -133,7 +135,8 @@ class Recorder(Callback):
             self.latest = mean, margin = estimate(returns)
             scores = {"return": mean, "episodes": len(returns)}
             scores |= {} if margin is None else {"return_interval": margin}
-            held_out = held_out or played.transitions(world.observations, world.actions)
+            rows = slice(world.window.most_rows)
+            held_out = held_out or played.transitions(world.observations, world.actions, rows)
         return scores, held_out and diagnose(world, held_out, loop.agent.planner.value)
 
     def _save_results(
@@ -151,6 +154,8 @@ class Recorder(Callback):
             metrics |= {"env_steps": loop.env_steps, "curve": loop.curve, **scores}
         if loop.finished and diagnosis:
             plots.save_figure(plots.diagnosis_figure(diagnosis), self.out / "diagnostics.png")
+        if loop.finished and (seen := saliency_figure(loop.agent)):
+            plots.save_figure(seen, self.out / SALIENCY)
         if loop.finished and loop.steps and loop.curve:
             figure = plots.learning_curves({"": {"evaluation": [loop.curve]}})
             plots.save_figure(figure, self.out / "curve.png")
