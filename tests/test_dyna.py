@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from vaml import VamlError
-from vaml.dyna import fitting
+from vaml.dyna import callback, fitting
 from vaml.dyna.callback import Dyna
 from vaml.dyna.networks import input_weights
 from vaml.envs import make_env
@@ -84,7 +84,7 @@ def test_agents_get_more_updates_keep_a_real_buffer_and_save(
     assert (dyna.world.origins.starts[:, 0] - 500).abs().max() <= 5
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_steps": 3, "buffer_size": 100}], ids=["dict", "ring"])
+@pytest.mark.parametrize("settings", [{}, {"buffer_size": 100}], ids=["dict", "ring"])
 def test_batches_are_in_the_units_that_the_agents_buffer_gives(settings):
     nested, batches = not settings, []
     env = make_vec_env(Tank, 3, env_kwargs={"nested": nested})
@@ -110,6 +110,7 @@ def test_batches_are_in_the_units_that_the_agents_buffer_gives(settings):
     "settings",
     [
         {"use_sde": True},
+        {"n_steps": 3},
         {"train_freq": (1, "episode"), "gradient_steps": -1},
         {"policy_kwargs": {"share_features_extractor": True, "net_arch": []}},
     ],
@@ -117,7 +118,7 @@ def test_batches_are_in_the_units_that_the_agents_buffer_gives(settings):
 )
 def test_a_seed_decides_the_run_and_learning_goes_on(settings, brief_first_fit):
     def run():
-        agent, dyna = agent_in(Tank(nested=True), **settings), quick()
+        agent, dyna = agent_in(Tank(nested="n_steps" not in settings), **settings), quick()
         world = agent.learn(40, dyna) and dyna.world
         agent.learn(30, dyna, reset_num_timesteps=False)
         assert dyna.world is world and dyna.replay.real.rows > 60
@@ -126,9 +127,10 @@ def test_a_seed_decides_the_run_and_learning_goes_on(settings, brief_first_fit):
     assert torch.equal(run(), run())
 
 
-def test_dqns_target_moves_as_often_for_each_update_as_without_dyna(brief_first_fit):
-    agent, dyna = agent_in(Tank(discrete=True), DQN, target_update_interval=200), quick()
-    agent.learn(35, dyna)  # 25 updates, and DQN's own period is 200 / 5 of them.
+def test_dqns_target_follows_the_further_updates(brief_first_fit, monkeypatch):
+    monkeypatch.setattr(callback, "_TARGET_PERIOD", 40)
+    agent, dyna = agent_in(Tank(discrete=True), DQN), quick()
+    agent.learn(35, dyna)  # 25 updates
     for updates, moved in [(10, False), (5, True), (30, False)]:
         dyna.train(updates)
         assert torch.equal(agent.q_net.q_net[0].bias, agent.q_net_target.q_net[0].bias) == moved

@@ -104,6 +104,7 @@ def test_a_large_replay_is_sampled_but_keeps_its_starts(monkeypatch):
         ({"value": abs, "q": max}, "one critic"),
         ({"q": max}, "need policy"),
         ({"value": abs, "length": 2}, "need policy"),
+        ({"value": abs, "policy": abs, "n_steps": 2}, "gamma="),
         ({"value": abs, "real_share": 2}, "real_share"),
         ({"value": abs, "world": chain(actions=box(2))}, "world works on"),
         ({"value": abs, "loss": Term(likelihood, length=2)}, "Past versions"),
@@ -131,6 +132,18 @@ def test_bad_data_and_critics_are_refused():
 def test_rollouts_stop_at_termination():
     steps = roll_out(chain(3), torch.zeros_like, torch.zeros(1, 1), 10)
     assert steps.rewards.tolist() == [2, 3, 50]
+
+
+def test_n_step_returns_fit_the_usual_target():
+    """The chain pays 2, 3, 50, 50, and ends with its fourth step."""
+    options = {"length": 1, "real_share": 0, "n_steps": 3, "gamma": 0.5, "world": chain(4)}
+    model, states = ModelReplay(1, 1, policy=torch.zeros_like, value=abs, **options), torch.eye(3)
+    model.real = transitions(states[:, :1], 0 * states[:, :1], states[:, :1])
+    batch = model.sample(50)
+    targets = batch.rewards + 0.5 * (1 - batch.terminated) * 1000 * batch.next_states[:, 0]
+    expected = {0: 2 + 3 / 2 + 50 / 4 + 3000 / 8, 1: 3 + 50 / 2 + 50 / 4}
+    wanted = [expected[x] for x in batch.states[:, 0].tolist()]
+    assert targets.tolist() == pytest.approx(wanted, abs=0.01)
 
 
 def test_exploration_has_the_stated_size():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import numpy as np
 import pandas as pd
 import stable_baselines3
 import torch
@@ -27,11 +28,13 @@ from vaml.storage import write_json
 
 
 class Curve(BaseCallback):
-    """Scores the agent `every` so many steps, and stops it at the first score of `target`."""
+    """Scores the agent `every` so many steps. It stops at a score of `target`, or its `budget`."""
 
-    def __init__(self, scorer: Callable[..., float], every: int, target: float | None) -> None:
+    def __init__(
+        self, scorer: Callable[..., float], every: int, target: float, budget: int
+    ) -> None:
         super().__init__()
-        self.scorer, self.every, self.target = scorer, every, target
+        self.scorer, self.every, self.target, self.budget = scorer, every, target, budget
         self.points: list[tuple[int, float]] = []
         self.seconds = 0.0
 
@@ -42,21 +45,22 @@ class Curve(BaseCallback):
         start = time.process_time()
         self.points.append((steps, self.scorer(self.model)))
         self.seconds += time.process_time() - start
-        return self.target is None or self.points[-1][1] < self.target
+        return self.points[-1][1] < self.target and steps < self.budget
 
 
 def run(task: dict[str, Any], method: str, options: dict[str, Any], seed: int) -> dict[str, Any]:
     make, settings = partial(make_env, **task["env"]), dict(task["settings"])
     env = make()
     if "action_noise" in settings:
-        ones = torch.ones(env.action_space.shape or ()).numpy()
+        ones = np.ones(env.action_space.shape or ())
         settings["action_noise"] = NormalActionNoise(0 * ones, settings["action_noise"] * ones)
     agent = getattr(stable_baselines3, task["agent"])
     agent = agent("MlpPolicy", env, seed=seed, device="cpu", **settings)
     scorer = partial(score, make=make, episodes=task["episodes"])
-    curve, start = Curve(scorer, task["every"], task["target"]), time.process_time()
+    curve = Curve(scorer, task["every"], task["target"], task["steps"][method])
     dyna = [] if options is None else [Dyna(**options)]
-    agent.learn(task["steps"][method] + 1, [*dyna, curve])
+    start = time.process_time()
+    agent.learn(max(task["steps"].values()) + 1, [*dyna, curve])  # One schedule for all methods.
     return {"curve": curve.points, "cpu_seconds": time.process_time() - start - curve.seconds}
 
 

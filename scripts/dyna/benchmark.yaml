@@ -20,60 +20,58 @@ small:
   policy_kwargs: {net_arch: [64, 64], optimizer_kwargs: {fused: true}}
 
 tasks:  # steps is each method's budget. A run stops at its first score of target or more.
-  sac:
+  sac: &pendulum
     agent: SAC
     settings: ${small}
     env: {id: Pendulum-v1}
-    steps: {alone: 15000, dyna: 3000, updates: 3000}
+    steps: {alone: 15000, dyna: 2000, updates: 2000}
     every: 250
-    episodes: 50
+    episodes: 30
     target: -200
   td3:
+    <<: *pendulum
     agent: TD3
     settings:
-      learning_rate: 0.001
       gamma: 0.98
       batch_size: 128
       action_noise: 0.1
       policy_kwargs: ${small.policy_kwargs}
-    env: {id: Pendulum-v1}
-    steps: {alone: 20000, dyna: 3000, updates: 3000}
-    every: 250
-    episodes: 50
-    target: -200
-  dqn:
+  dqn: &cartpole
     agent: DQN
-    settings:  # Those of RL Zoo, whose ε falls for 8,000 steps.
-      learning_rate: 0.0023
-      batch_size: 64
-      learning_starts: 1000
-      target_update_interval: 10
-      train_freq: 256
-      gradient_steps: 128
-      exploration_fraction: 0.16
+    settings: &dqn
+      learning_rate: 0.001
+      batch_size: 128
+      learning_starts: 500
+      train_freq: 50
+      gradient_steps: 25
+      target_update_interval: 250
+      exploration_fraction: 0.08
       exploration_final_eps: 0.04
-      policy_kwargs: {net_arch: [256, 256], optimizer_kwargs: {fused: true}}
+      policy_kwargs: ${small.policy_kwargs}
     env: {id: CartPole-v1}
-    steps: {alone: 50000, dyna: 50000, updates: 50000}
-    every: 512
-    episodes: 20
+    steps: {alone: 50000, dyna: 8000, updates: 5000}
+    every: 500
+    episodes: 10
     target: 450
+  dqn_10_steps:  # Dyna gives DQN 10-step returns, so here it has those on real steps.
+    <<: *cartpole
+    settings: {<<: *dqn, n_steps: 10}
+    steps: {alone: 50000, updates: 5000}
   distractors:
-    agent: SAC
-    settings: ${small}
+    <<: *pendulum
     env: {id: Pendulum-v1, distractors: 30}
-    steps: {alone: 15000, dyna: 3000, updates: 3000, lasso: 3000}
-    every: 250
-    episodes: 50
-    target: -200
+    steps: {alone: 7500, dyna: 2500, updates: 2500, lasso: 2500}
   cheetah:
     agent: SAC
     settings: ${small}
     env: {id: "shimmy:dm_control/cheetah-run-v0", repeat: 2}
-    steps: {alone: 12000, dyna: 4000, updates: 4000}
-    every: 4000
+    steps: {alone: 9000, dyna: 3000, updates: 3000}
+    every: 3000
     episodes: 5
-    target: null
+    target: .inf
+  default_sac: {<<: *pendulum, settings: {}, steps: {alone: 15000, dyna: 2000}}
+  default_td3: {<<: *pendulum, agent: TD3, settings: {}, steps: {alone: 15000, dyna: 2000}}
+  default_dqn: {<<: *cartpole, settings: {}, steps: {alone: 50000, dyna: 8000}}
 
 hydra:
   output_subdir: null

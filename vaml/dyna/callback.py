@@ -25,13 +25,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
-from stable_baselines3.common.type_aliases import ReplayBufferSamples, TrainFrequencyUnit
-from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 _BLOCK = 25  # The fewest real steps between stretches of updates.
 _CHUNK = 10  # The agent's updates between steps of the lasso.
 _SPARSITY = 0.5
+_DQN_STEPS = 10  # Its Huber loss ignores terminations while they are rare. Long returns hold more.
+_TARGET_PERIOD = 500  # DQN's updates between copies to its target. Fewer let Q diverge.
 _BACKLOG = 2500  # The most steps from before the start that the first fit makes up for.
 
 
@@ -60,7 +61,7 @@ class Dyna(BaseCallback):
         if min(model_updates, sparsity or 0) < 0:
             raise VamlError("model_updates and sparsity cannot be negative.")
         self.updates, self.model_updates, self.sparsity = updates, model_updates, sparsity
-        self.options = {"exploration": EXPLORATION} | options
+        self.options = options
         self._served: Any = None
 
     @property
@@ -78,13 +79,15 @@ class Dyna(BaseCallback):
         if self.sparsity and not self._flat:
             raise VamlError("The lasso cannot reach past a custom extractor. Leave sparsity out.")
         critic = CriticValue(model.policy)
+        n_steps = max(model.n_steps, _DQN_STEPS if isinstance(model, DQN) else 1)
         self.replay = ModelReplay(
             model.observation_space,
             model.action_space,
             policy=self._act,
             value=lambda states: critic(self._normalised(states)),
             device=model.device,
-            **self.options,
+            gamma=model.gamma,
+            **{"exploration": EXPLORATION, "n_steps": n_steps} | self.options,
         )
         if not (self.model_updates or self.world.calibrated or self.replay.real_share == 1):
             raise VamlError("model_updates=0 needs a trained world. Give world=.")
@@ -186,15 +189,11 @@ class Dyna(BaseCallback):
             shrink_inputs(weights[: len(step)], step * weights.shape[1] ** 0.5)
 
     def _follow_with_target(self, updates: int) -> None:
-        """DQN moves its target by real steps. Move it as often for each update as it would."""
-        model, (period, unit) = self.model, self.model.train_freq
-        is_fixed = unit is TrainFrequencyUnit.STEP and model.gradient_steps > 0
-        per_step = model.gradient_steps / (period * model.n_envs) if is_fixed else 1
-        interval = max(model.gradient_steps, model.target_update_interval * per_step, 1)
-        moves, self._since_target = divmod(self._since_target + updates, interval)
-        if moves:
-            share = 1 - (1 - model.tau) ** moves
-            polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), share)
+        """DQN moves its target by real steps, which would leave further updates nothing to do."""
+        self._since_target += updates
+        if self._since_target >= _TARGET_PERIOD:
+            self.model.q_net_target.load_state_dict(self.model.q_net.state_dict())
+            self._since_target = 0
 
 
 def _standardised(env: VecNormalize, values: Tensor, moments: Any) -> Tensor:

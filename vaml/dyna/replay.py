@@ -12,7 +12,7 @@ from torch import Tensor
 from vaml.data import Transitions
 from vaml.data.arrays import leaves, map_arrays
 from vaml.dyna.fitting import WorldFitter
-from vaml.dyna.rollouts import perturbed, roll_out
+from vaml.dyna.rollouts import extended, perturbed, roll_out
 from vaml.errors import VamlError, check_positive
 from vaml.losses import Term
 from vaml.models import Gaussian, World
@@ -43,6 +43,10 @@ class ModelReplay:
     draw on the last `keep` such sets, beside a `real_share` of real steps. `exploration` is the
     noise on simulated actions: by default none for `value`, which describes one policy, and 0.3
     for `q`, which must compare actions.
+
+    With `n_steps` and the agent's `gamma`, the policy goes on from each simulated step, which then
+    holds an n-step return. Its `terminated` is 1 - γ^(n-1) if the episode goes on, so the usual
+    target r + γ·(1 - terminated)·V(x') stays right.
     """
 
     def __init__(
@@ -56,6 +60,8 @@ class ModelReplay:
         length: int | None = None,
         real_share: float = 0.1,
         exploration: float | None = None,
+        n_steps: int = 1,
+        gamma: float | None = None,
         rollouts: int = 1024,
         refresh: int = 50,
         keep: int = 8,
@@ -65,11 +71,15 @@ class ModelReplay:
     ) -> None:
         length = (3 if policy else 1) if length is None else length
         exploration = (EXPLORATION if q else 0.0) if exploration is None else exploration
-        check_positive(length=length, rollouts=rollouts, refresh=refresh, keep=keep)
+        check_positive(
+            length=length, n_steps=n_steps, rollouts=rollouts, refresh=refresh, keep=keep
+        )
         if (value is None) == (q is None):
             raise VamlError("Give one critic: value=V(states), or q=Q(states, actions).")
-        if policy is None and (q is not None or length > 1):
+        if policy is None and (q is not None or max(length, n_steps) > 1):
             raise VamlError("q, and rollouts of more than one step, need policy=π(states).")
+        if n_steps > 1 and (gamma is None or not 0 <= gamma <= 1):
+            raise VamlError("n_steps needs the agent's discount, in [0, 1]. Give gamma=.")
         if not (0 <= real_share <= 1 and 0 <= exploration <= 1):
             raise VamlError(
                 f"real_share and exploration must be in [0, 1], not {real_share} and {exploration}."
@@ -81,6 +91,7 @@ class ModelReplay:
         self.policy, self.value, self.q = policy, value, q
         self.length, self.real_share, self.exploration = length, real_share, exploration
         self.rollouts, self.refresh = rollouts, refresh
+        self.n_steps, self.gamma = n_steps, 1.0 if gamma is None else gamma
         self.real: Transitions | None = None  # Rows that rollouts start from, set by `fit`.
         self._fitter = WorldFitter(self.world, self._value_of, loss)
         self._sets: deque[Transitions] = deque(maxlen=keep)
@@ -146,12 +157,15 @@ class ModelReplay:
             parts.append(self.simulated.sample(count - real))
         now, taken, paid, then, ended, _ = map(torch.cat, zip(*parts, strict=True))
         like = self._like
+        ended = ended.to(like.terminated.dtype if self.n_steps == 1 else paid.dtype)
+        if self.n_steps > 1:
+            ended[real:].clamp_(min=1 - self.gamma ** (self.n_steps - 1))
         return Batch(
             self._shown(now),
             self._taken(taken),
             _shaped(paid, like.rewards),
             self._shown(then),
-            _shaped(ended, like.terminated).to(like.terminated.dtype),
+            _shaped(ended, like.terminated),
         )
 
     def _simulate(self, starts: Transitions) -> None:
@@ -163,7 +177,8 @@ class ModelReplay:
             actions = self._actions_at(states) if self.policy else starts.actions
             return perturbed(actions, self.actions, bounds, self.exploration)
 
-        self._sets.append(roll_out(self.world, act, starts.states, self.length))
+        steps = roll_out(self.world, act, starts.states, self.length)
+        self._sets.append(extended(self.world, self._actions_at, steps, self.n_steps, self.gamma))
         self.simulated = Transitions.concatenate(self._sets)
 
     def _actions_at(self, states: Tensor) -> Tensor:

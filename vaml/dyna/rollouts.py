@@ -24,6 +24,19 @@ def roll_out(
     return Transitions.concatenate(steps)
 
 
+@torch.no_grad()
+def extended(
+    world: World, policy: Callable[[Tensor], Tensor], steps: Transitions, n: int, gamma: float
+) -> Transitions:
+    """Each step with the n - 1 that follow it: rewards Σ γ^k r_k, and the state after the last."""
+    rewards, states, ended = steps.rewards, steps.next_states, steps.terminated
+    for k in range(1, n):
+        step = world.step(states, policy(states))
+        rewards = rewards + gamma**k * step.rewards * ~ended
+        states, ended = states.where(ended[:, None], step.next_states), ended | step.terminated
+    return Transitions(steps.states, steps.actions, rewards, states, ended, ~ended)
+
+
 def perturbed(actions: Tensor, codec: Codec, bounds: Tensor, amount: float) -> Tensor:
     """Actions `[N, A]` with noise, within `bounds` `[2, A]`.
 

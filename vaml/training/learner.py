@@ -90,6 +90,8 @@ class WorldLearner(lightning.LightningModule):
         self.log_dict(named, batch_size=data.rows, sync_dist=True)
 
     def on_train_end(self) -> None:
+        assert self._training is not None
+        self.world.fit_random_rewards(self._training)
         self._measure_horizon()
 
     def _measure_horizon(self) -> None:
