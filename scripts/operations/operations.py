@@ -114,9 +114,10 @@ def cvar(config: DictConfig, seed: int) -> None:
         )
         neutral, ours = (float(exact.return_distribution(task, p).cvar(0.1)) for p in policies)
         best = exact.best_cvar(task, 0.1)
+        share = (ours - neutral) / (best - neutral)
         print(
-            f"{name}, seed {seed}: CVaR {ours:.2f}, which closes {(ours - neutral) / (best - neutral):.0%} "
-            f"of the gap from {neutral:.2f} to {best:.2f}"
+            f"{name}, seed {seed}: CVaR {ours:.2f}, which closes {share:.0%} of the gap "
+            f"from {neutral:.2f} to {best:.2f}"
         )
 
 

@@ -72,8 +72,8 @@ class FittedCVaR(RiskAverse):
         super().prepare(world, data)
         self.base.limits = tuple(self.limits.tolist())
         self.base.prepare(world, self._at_random(data))
-        lengths = data.rows / data.ends.sum().item()
-        self._steps, self._usual = round(self.lifetime(world, data) * 4), lengths
+        self._steps = round(self.lifetime(world, data) * 4)
+        self._episodes = data.ends.sum().item() * min(1, _SIMULATED / _CANDIDATES / data.rows)
 
     def update(self, world: World, batch: Transitions) -> Tensor:
         return self.base.update(world, self._at_random(batch))
@@ -82,7 +82,7 @@ class FittedCVaR(RiskAverse):
     def finish(self, world: World) -> None:
         super().finish(world)
         self.base.finish(world)
-        episodes = int(np.clip(_SIMULATED / _CANDIDATES / self._usual, 64, 1024))
+        episodes = int(np.clip(self._episodes, 64, 1024))
         starts = world.origins.starts
         starts = world.encoder(starts[torch.arange(episodes) * len(starts) // episodes])
         budgets = self.budgets_at(torch.linspace(0, 1, _CANDIDATES).to(starts))
