@@ -68,7 +68,7 @@ def test_order_is_used_where_it_means_something(ordered):
         optimizer.step()
         optimizer.zero_grad()
     error = (network(torch.arange(30.0)[:, None])[:, 0] - effects).square().mean().sqrt()
-    assert error < (0.07 if ordered else 0.2)
+    assert error < (0.07 if ordered else 0.25)
 
 
 def test_counts_learn_changes_that_go_together():

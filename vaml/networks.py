@@ -15,6 +15,7 @@ from vaml.spaces import Codec
 
 _MOST_WEIGHTS = 200_000_000
 _EVIDENCE, _ENOUGH = 1.5, 100
+MOST_COUNTS = 256  # A discrete part with more values than this is taken for a list of ids.
 
 
 def shrink_inputs(weights: Tensor, amounts: Tensor | float) -> None:
@@ -192,24 +193,28 @@ class Averaged(nn.Module):
             average.lerp_(weights, self.rate)
 
 
+@torch.no_grad()
 def aim_smoothing(module: nn.Module, steps: int, batch_size: int) -> None:
     """Have every network treat a discrete part's values as counts, unless the data objects.
 
-    A lasso pulls each value's embedding towards a line. Under Adam it yields to a gradient of
-    `_EVIDENCE` standard errors over all `steps`, so labels, and counts that are special, keep
-    embeddings of their own. It fades where values have too few steps each to show that.
+    Their embeddings start near a line, and a lasso pulls them towards one. Under Adam it yields to
+    a gradient of `_EVIDENCE` standard errors over all `steps`, so labels, and counts that are
+    special, get embeddings of their own. It fades where values have too few steps to show that.
     """
     for network in module.modules():
         if isinstance(network, Network) and network.first.requires_grad:
-            counts = [count for codec in network.codecs for count in codec.categories]
+            is_new, network.smoothing = not network.smoothing and network.untrained, []
             strength = _EVIDENCE * (network.first.shape[-1] * batch_size / steps) ** 0.5
-            network.smoothing = [
-                (slice(start, start + count), strength * min(1, steps / count / _ENOUGH) ** 2)
-                for start, count in zip(
-                    accumulate(counts, initial=len(network.centre)), counts, strict=False
-                )
-                if count > 3
-            ]
+            end = len(network.centre)
+            for count in (count for codec in network.codecs for count in codec.categories):
+                rows, end = slice(end, end + count), end + count
+                if not 3 < count <= MOST_COUNTS:
+                    continue
+                network.smoothing.append((rows, strength * min(1, steps / count / _ENOUGH) ** 2))
+                if is_new:
+                    embeddings = network.first[..., rows, :]
+                    places = torch.linspace(-2, 2, count).to(embeddings)[:, None]
+                    embeddings.lerp_(places * embeddings[..., :1, :], 0.8)
 
 
 def indicators(rows: Tensor, codec: Codec) -> Tensor:

@@ -54,7 +54,9 @@ def _parsed(entry: Any) -> tuple[str, dict[str, Any]]:
             return _parsed({"name": entry})
         case {"name": str(name), **arguments}:  # Wrappers want their shapes as tuples.
             own = name.removeprefix("gymnasium.wrappers.").removeprefix("gymnasium.wrappers:")
-            return own, {str(k): tuple(x) if isinstance(x, list) else x for k, x in arguments.items()}
+            return own, {
+                str(k): tuple(x) if isinstance(x, list) else x for k, x in arguments.items()
+            }
     raise VamlError(
         f"An entry of env.wrappers is a name or {{name: NAME, argument: value}}, not {entry!r}."
     )

@@ -9,7 +9,7 @@ from vaml.distributions import Finite
 from vaml.errors import VamlError, check_positive
 from vaml.models.base import Model
 from vaml.models.exponential import fits_table
-from vaml.networks import Network
+from vaml.networks import MOST_COUNTS, Network
 from vaml.registry import register
 from vaml.spaces import Codec
 
@@ -73,7 +73,7 @@ def suits_counts(states: Codec, actions: Codec) -> bool:
 
     One part beside a few actions is likelier to be a list of ids, which a table learns sooner.
     """
-    if not states.finite or states.count > 5000 or max(states.categories) > 256:
+    if not states.finite or states.count > 5000 or max(states.categories) > MOST_COUNTS:
         return False
     if not fits_table(states, actions):
         return True
