@@ -14,7 +14,7 @@ from gymnasium import spaces
 from toys import ACTIONS, OBSERVATIONS, TINY, Deliveries
 
 import vaml
-from vaml.models import Encoder, Gaussian, Memory
+from vaml.models import ConvEncoder, Encoder, Gaussian, Memory
 from vaml.models.encoders import MLPEncoder
 from vaml.planners import FittedValueIteration
 from vaml.spaces import Categories, Codec, Labels, Record
@@ -108,6 +108,8 @@ def test_the_file_acts_as_the_agent_without_vaml(suffix, tmp_path):
 def test_so_does_every_planner_and_space(suffix, tmp_path):
     names = ["discrete", "labels", "linear", "sac"]
     agents = [vaml.load_agent(FIXTURES / "runs" / name) for name in names]
+    camera = spaces.Dict(eye=spaces.Box(0, 255, (30, 30, 3), np.uint8), x=OBSERVATIONS["box"])
+    agents += [agent_for(camera, ACTIONS["box"], ConvEncoder, channels=4)]
     agents += [agent_for(RECORD, Categories([-1.5, 2.0]))]
     agents += [agent_for(space, ACTIONS["multidiscrete"]) for space in OBSERVATIONS.values()]
     assert_deployed_alike(agents, suffix, tmp_path)
@@ -147,13 +149,14 @@ def test_the_file_refuses_what_the_agent_refuses(tmp_path):
             policy((torch.tensor([[number]]), torch.tensor([labels])))
 
 
-def test_a_history_passes_from_call_to_call(tmp_path):
-    agent = agent_for(OBSERVATIONS["box"], ACTIONS["box"], history=3)
+@pytest.mark.parametrize(("shape", "encoder"), [((2,), Encoder), ((6, 6, 1), ConvEncoder)])
+def test_a_history_passes_from_call_to_call(shape, encoder, tmp_path):
+    agent = agent_for(spaces.Box(0, 1, shape), ACTIONS["box"], encoder, history=3)
     agent.export(tmp_path / "policy.pt2")
     program = torch.export.load(tmp_path / "policy.pt2")
     policy, memory = program.module(), torch.zeros_like(program.example_inputs[0][1])
     memories = [Memory(), Memory()]
-    for step, observations in enumerate(torch.rand(7, 2, 2)):
+    for step, observations in enumerate(torch.rand(7, 2, *shape)):
         if step == 4:  # One of the two episodes starts again.
             memory[1], memories[1] = 0, Memory()
         actions, memory = policy(observations, memory)

@@ -74,7 +74,7 @@ def _play(agent: Agent, config: Config, given: set[str]) -> tuple[Episodes, Conf
     if config["envs"] == 1:
         refuse_unused(given, ["vectorize"], "to envs=1")
     if config["video"] and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "egl")  # Read on import, which comes next.
+        os.environ.setdefault("MUJOCO_GL", "osmesa")  # Read on import, which comes next.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     make = env_of_run(Path(config["run"]), config["env"], given)
     players: dict[str, Any] = {"agent": agent}

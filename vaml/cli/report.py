@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ Tasks = dict[str, dict[str, list[Config]]]
 """The metrics of each seed, by task and then by method."""
 
 _TASK = ("env", "data")
+_AGENTS_OWN = {"env.history", "env.repeat", "env.time_left"}  # They leave the task as it is.
 _SAME_EXPERIMENT = ("seed", "threads", "trainer", "evaluation", "logger", "vectorize")
 _HEADS = {"report": b'"run","seeds","steps","return"', "report-iqm": b'"run","tasks","runs","iqm"'}
 _MARKS = {".md": markup.MARK.encode(), ".tex": markup.MARK.encode(), ".pdf": b"/Creator (vaml)"}
@@ -105,7 +107,7 @@ def _options_of(run: Path) -> Config:
     if "model" not in config:  # A model-free baseline's.
         return config
     migrate_run(config)
-    return usual | config | {"loop": usual["loop"] | config.get("loop", {})}
+    return usual | config | {group: usual[group] | config.get(group, {}) for group in ("env", "loop")}
 
 
 def _grouped(runs: list[tuple[Config, Config]]) -> Tasks:
@@ -123,10 +125,14 @@ def _grouped(runs: list[tuple[Config, Config]]) -> Tasks:
     return tasks
 
 
+def _of_task(keys: Iterable[str]) -> list[str]:
+    return [key for key in among(keys, _TASK) if key not in _AGENTS_OWN]
+
+
 def _task_name(config: Config) -> str:
     """The environment's id, and the task's other options where they are not the defaults."""
     flat, usual = flatten(config), flatten(default_options("train"))
-    changed = [key for key in among(flat, _TASK) if flat[key] not in (None, usual.get(key))]
+    changed = [key for key in _of_task(flat) if flat[key] not in (None, usual.get(key))]
     changed.sort(key="env.id".__ne__)
     return " ".join(f"{key}={flat[key]}" for key in changed).removeprefix("env.id=")
 
@@ -135,7 +141,7 @@ def _method_names(configs: list[Config], tasks: list[str]) -> list[str]:
     """Names made of the options in which a task's runs differ. A choice's defaults go unsaid."""
     flats = [flatten(config) | {"loss": "+".join(config["loss"])} for config in configs]
     keys, values = set().union(*flats), defaultdict(set)
-    for key in keys.difference(among(keys, _TASK + _SAME_EXPERIMENT)):
+    for key in keys.difference(_of_task(keys), among(keys, _SAME_EXPERIMENT)):
         group, _, option = key.rpartition(".")
         for flat, task in zip(flats, tasks, strict=True):
             choice = None if option == "name" else flat.get(f"{group}.name")

@@ -63,7 +63,7 @@ class Filmed(gymnasium.Wrapper):
         except Exception as error:  # Each renderer has its own way to miss a screen.
             raise VamlError(
                 f"Cannot draw the environment ({error!r}). Check its render method; without a "
-                "screen, MuJoCo needs MUJOCO_GL=egl or MUJOCO_GL=osmesa."
+                "screen, MuJoCo needs OSMesa (libosmesa6) or MUJOCO_GL=egl."
             ) from error
         if frame.shape[2:] != (3,) or frame.dtype != np.uint8:
             raise VamlError(
