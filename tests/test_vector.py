@@ -106,7 +106,7 @@ def test_each_episode_has_its_own_memory_and_its_seed(options, walk):
     agent, make = vaml.load_agent("run"), partial(make_env, "Walk-v0")
     for name, weights in agent.planner.named_parameters():
         weights.data.normal_(std=0.1 if name.endswith("last") else 1)
-    alone, together = (run_episodes(make, agent, 7, envs=envs) for envs in (1, 3))
+    alone, together = (run_episodes(make, agent, 20, 0, 35, envs) for envs in (1, 3))
     assert np.array_equal(alone.observations, together.observations)
     assert np.array_equal(alone.actions, together.actions)
 

@@ -120,19 +120,22 @@ def run_episodes(
 ) -> Episodes:
     """Play whole episodes with an `Agent`, or a function from one observation to an action.
 
-    They take turns in `envs` environments, which `vectorize="async"` gives a process each. An
-    episode's seed does not depend on those. None starts once `enough_steps` have been played.
+    They take turns in `envs` environments, which `vectorize="async"` gives a process each. The
+    result is that of one environment, in which none starts once `enough_steps` have been played.
     """
     check_positive(episodes=episodes, envs=envs)
     seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
+    enough = enough_steps or math.inf
     with closing(Instances(make, min(envs, episodes), vectorize)) as instances:
         ((_, (*spaces, time_limit)),) = instances.carry_out({0: _task})
         play = Play(instances, policy)
-        wanted = takewhile(lambda _: play.steps < (enough_steps or math.inf), seeds)
+        wanted = takewhile(lambda _: play.steps < enough, seeds)
         while play.advance(wanted):
             pass
-    observations, actions = map(Codec, spaces)
-    return episodes_of(play.rows(), observations, actions, time_limit)
+    rows, (observations, actions) = play.rows(), map(Codec, spaces)
+    ends = (count for count, row in enumerate(rows, 1) if row.terminated or row.truncated)
+    kept = next((count for count in ends if count >= enough), len(rows))
+    return episodes_of(rows[:kept], observations, actions, time_limit)
 
 
 class Play:
