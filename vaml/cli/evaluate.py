@@ -155,7 +155,10 @@ def _film(make: Any, players: dict[str, Any], config: Config) -> None:
         check_video(path)
     options = make.keywords
     for name, paths in films.items():
-        env = make(kwargs=options["kwargs"] | {"render_mode": "rgb_array"})
+        try:
+            env = make(kwargs=options["kwargs"] | {"render_mode": "rgb_array"})
+        except VamlError as error:
+            raise VamlError(f"A video needs render_mode='rgb_array'. {error}") from error
         filmed = partial(Filmed, env, paths, options.get("repeat", 1))
         run_episodes(filmed, players[name], len(paths), config["seed"])
         print(f"Saved {paths[0]}" + f" to {paths[-1].name}" * (count > 1))

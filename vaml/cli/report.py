@@ -107,7 +107,8 @@ def _options_of(run: Path) -> Config:
     if "model" not in config:  # A model-free baseline's.
         return config
     migrate_run(config)
-    return usual | config | {group: usual[group] | config.get(group, {}) for group in ("env", "loop")}
+    groups = {group: usual[group] | config.get(group, {}) for group in ("env", "loop")}
+    return usual | config | groups
 
 
 def _grouped(runs: list[tuple[Config, Config]]) -> Tasks:
