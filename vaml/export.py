@@ -102,8 +102,8 @@ class Policy(nn.Module):
 
 @torch.no_grad()
 def _trace(policy: Policy) -> ExportedProgram:
-    inputs, sizes = tuple(policy.examples.values()), torch.export.ShapesCollection()
-    batch = torch.export.Dim("batch")
+    inputs, batch = tuple(policy.examples.values()), torch.export.Dim("batch")
+    sizes: Any = torch.export.ShapesCollection()
     for _, tensor in _named(policy.examples):
         sizes[tensor] = {0: batch}
     policy(*inputs)  # So that what the agent computes on first use, and keeps, is a real tensor.

@@ -48,8 +48,9 @@ def run(config: Config) -> None:
     else:
         agent = load_agent(folder, config["device"], reward=reward)
         world, value = agent.world, agent.planner.value
+    results: Config = {}
     if config["data"]:
-        episodes, results = read_data(config | _stored_reading(folder, config, given)), {}
+        episodes = read_data(config | _stored_reading(folder, config, given))
         held_out = episodes.transitions(*saved_codecs(folder), slice(world.window.most_rows))
     else:
         episodes, results = _play(agent, config, given)

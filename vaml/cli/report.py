@@ -75,8 +75,9 @@ def _publish(table: pd.DataFrame, figure: Figure | None, stem: Path) -> None:
     for suffix, text in {".md": markup.as_markdown(table), ".tex": markup.as_latex(table)}.items():
         with write_atomically(stem.with_suffix(suffix)) as file:
             file.write(text.encode())
-    for suffix in (".png", ".pdf") if figure else ():
-        plots.save_figure(figure, stem.with_suffix(suffix))
+    if figure:
+        for suffix in (".png", ".pdf"):
+            plots.save_figure(figure, stem.with_suffix(suffix))
     print(f"Saved {stem}.csv, .md, .tex{', .png, .pdf' if figure else ''}")
 
 
