@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 # Give one source: logged episodes, a trained agent, or env.id with a policy.
+# An offline run, or data with a run or a policy, is compared with the logged controller.
 data: null
 columns: null  # Ours to the file's, as in {state: [x, y], reward: profit}.
 types: null  # {the file's name: number or category}
@@ -16,6 +17,7 @@ run: null
 policy: null  # module:function, from an observation to an action. Random without.
 episodes: 200  # To play, for run or env.id.
 reward: null  # The run's own reward function, if it had one.
+updates: null  # Of the models that judge a policy on a log: 1,500, and more for a long log.
 plugins: []
 
 gamma: null  # The run's own, or else 0.99.

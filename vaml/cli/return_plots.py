@@ -1,4 +1,4 @@
-"""The figures of `vaml returns`. A cell has the same colour in both."""
+"""The figures of `vaml returns`. A cell has the same colour wherever it is drawn."""
 
 from typing import Any
 
@@ -13,9 +13,32 @@ from matplotlib.ticker import MaxNLocator
 from vaml.data import Episodes
 from vaml.maxent import ReturnModel
 from vaml.maxent.states import DiscreteStates
+from vaml.offline.comparison import Comparison
 from vaml.plots import panels
 
 _MOST_POINTS, _MOST_LABELS = 5000, 24
+
+
+def comparison_figure(comparison: Comparison) -> Figure:
+    """Both distributions, above their means and CVaRs with intervals."""
+    figure, (curves, marks) = panels(width=7, rows=2)
+    figure.set_figheight(5)
+    marks.get_gridspec().set_height_ratios([3, 1])
+    marks.sharex(curves)
+    laws = comparison.distributions
+    for side, name in enumerate(["logged", "policy"]):
+        figures, colour = getattr(comparison, name), f"C{side}"
+        steps = np.r_[laws.atoms[0], laws.atoms], np.r_[0, laws.probs[side].cumsum(0)]
+        curves.step(*steps, where="post", color=colour, label=name)
+        for place, (value, interval) in enumerate([figures[:2], figures[2:]]):
+            height = place + 0.3 * side - 0.15
+            marks.hlines(height, *interval, colour)
+            marks.plot(value, height, "o", color=colour)
+    curves.set(ylabel="P(return ≤ g)", title=f"Verdict: {comparison.verdict}")
+    curves.legend(frameon=False)
+    marks.set_yticks([0, 1], ["mean", f"CVaR at {100 * comparison.cvar_level:g}%"])
+    marks.set(ylim=(1.5, -0.5), xlabel="return g, with 90% intervals")
+    return figure
 
 
 def distributions_figure(model: ReturnModel) -> Figure:

@@ -1,8 +1,10 @@
 """`vaml returns`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,8 +12,8 @@ import torch
 from vaml.agent import load_agent
 from vaml.cli.options import Config, check_options, given_options, refuse_unused
 from vaml.cli.plugins import import_plugins, user_function
-from vaml.cli.return_plots import distributions_figure, partition_figure
-from vaml.cli.runs import READING, claimed, read_data
+from vaml.cli.return_plots import comparison_figure, distributions_figure, partition_figure
+from vaml.cli.runs import CONFIG, READING, claimed, read_config, read_data, reading_of
 from vaml.cli.tasks import env_of_run
 from vaml.data import Episodes, summarise, write_csv
 from vaml.data.summary import printable
@@ -24,11 +26,18 @@ from vaml.maxent.fitting import check_gamma
 from vaml.maxent.model import check_levels
 from vaml.maxent.states import DiscreteStates
 from vaml.models.episodes import encoded, with_history
+from vaml.models.world import World, pay
+from vaml.offline.comparison import Comparison, compare
 from vaml.plots import save_figure
 from vaml.spaces.pictures import has_picture
+from vaml.storage import write_json
 
 DEFAULT_GAMMA = 0.99
-_RESULTS = (*MODEL_FILES, "cells.csv", "states.csv", "distributions.png", "partition.png")
+_RESULTS = (
+    *(*MODEL_FILES, "cells.csv", "states.csv", "distributions.png", "partition.png"),
+    *("comparison.json", "comparison.png", "changes.csv"),
+)
+_MOST_CHANGES = 10
 
 
 def run(config: Config) -> None:
@@ -44,10 +53,8 @@ def run(config: Config) -> None:
         check_gamma(config["gamma"])
 
     with claimed(out, config, _RESULTS, resumes=False):
-        episodes, usual_gamma = _episodes(config, given)
-        if config["data"] is None:
-            print(f"Played {summarise(episodes)}")
-        model = fit(episodes, usual_gamma if config["gamma"] is None else config["gamma"])
+        episodes, gamma, comparison = _episodes(config, given)
+        model = fit(episodes, gamma)
         model.save(out)
         cells = cell_table(model, quantiles, cvar)
         write_csv(cells, out / "cells.csv")
@@ -55,7 +62,12 @@ def run(config: Config) -> None:
             write_csv(state_table(model, quantiles, cvar), out / "states.csv")
         save_figure(distributions_figure(model), out / "distributions.png")
         save_figure(partition_figure(model, episodes), out / "partition.png")
-    _report(model, cells, out)
+        if comparison:
+            write_json(out / "comparison.json", comparison.summary())
+            write_csv(comparison.changes, out / "changes.csv")
+            save_figure(comparison_figure(comparison), out / "comparison.png")
+    _report(model, cells, comparison)
+    print(f"Saved the model, tables and plots in {out}")
 
 
 def _method(config: Config, given: set[str]) -> Callable[[Episodes, float], ReturnModel]:
@@ -74,47 +86,101 @@ def _method(config: Config, given: set[str]) -> Callable[[Episodes, float], Retu
     raise VamlError(f"method must be auto or paper, not {config['method']!r}.")
 
 
-def _episodes(config: Config, given: set[str]) -> tuple[Episodes, float]:
-    """Read or play the episodes. Also gives the discount to use if the user names none."""
+def _episodes(config: Config, given: set[str]) -> tuple[Episodes, float, Comparison | None]:
+    """Read, play or simulate the episodes, and give their discount.
+
+    A policy that has a log behind it is also compared with that log's controller.
+    """
     data, run, env = config["data"], config["run"], config["env"]
-    if (data is None) == (run is None and env["id"] is None):
+    has_data = data is not None
+    if (has_data and env["id"]) or not (has_data or run or env["id"]):
         raise VamlError("Give one source of episodes: data=FILE, run=DIR or env.id=NAME.")
-    if config["policy"] is not None and (data is not None or run is not None):
-        raise VamlError("policy= goes with env.id= alone, since data and runs have their own.")
-    if run is None:
-        refuse_unused(given, ["reward"], "without run=")
-    if data is not None:
-        refuse_unused(given - {"env.history"}, ["env", "episodes"], "to data=")
-        history = check_options(make_env, "env", {"history": env["history"]})["history"]
-        return with_history(read_data(config), history), DEFAULT_GAMMA
-    refuse_unused(given, READING, "without data=, since it says how to read a file")
+    refuse_unused(given, ["policy" if run else "reward"], "with run=" if run else "without run=")
+    is_bare = run and Path(run, MODEL_FILES[0]).exists() and not Path(run, CONFIG).exists()
+    stored = read_config(run) if run and not is_bare else {}
+    has_log = has_data or (stored.get("data") and not stored.get("steps") and not env["id"])
+    is_judged = has_log and (run or config["policy"])
+    plays = not has_log or (not has_data and stored["env"]["id"])
+    if not has_log:
+        refuse_unused(given, READING, "without data=, since it says how to read a file")
+    if not is_judged:
+        refuse_unused(given, ["updates"], "unless a policy is judged on a log")
+    if not plays:
+        used = "env.time_limit" if is_judged else "env.history"
+        refuse_unused(given - {used}, ["env", "episodes"], "to a log")
+    check_options(make_env, "env", {name: env[name] for name in ("history", "time_limit")})
 
+    policy = user_function(config, "policy")
+    policy = load_agent(run, reward=user_function(config, "reward")) if run else policy
+    usual_gamma = policy.planner.gamma if run else DEFAULT_GAMMA
+    gamma = usual_gamma if config["gamma"] is None else config["gamma"]
+    comparison = _judge(config, stored, given, policy, gamma) if is_judged else None
+    if plays:
+        episodes = _play(config, given, policy)
+    else:
+        episodes = comparison.simulated if comparison else read_data(config)
+    if run and (policy.world.window.length > 1 or has_picture(policy.world.observations.space)):
+        return encoded(episodes, policy.world.encoder, policy.world.actions), gamma, comparison
+    return episodes if run else with_history(episodes, env["history"]), gamma, comparison
+
+
+def _judge(
+    config: Config, stored: Config, given: set[str], policy: Any, gamma: float
+) -> Comparison:
+    log = read_data(config | reading_of(stored, config, given))
+    if config["reward"] and not log.has_rewards:
+        log = _with_rewards(log, policy.world)
+    limit = config["env"]["time_limit"]
+    if limit is None and stored:
+        limit = policy.world.time_limit
+    options = {"time_limit": limit, "updates": config["updates"], "seed": config["seed"]}
+    return compare(log, policy, gamma, config["cvar"], **check_options(compare, "", options))
+
+
+def _play(config: Config, given: set[str], policy: Any) -> Episodes:
     check_options(run_episodes, "", {"episodes": config["episodes"]})
-    play = partial(run_episodes, episodes=config["episodes"], seed=config["seed"])
-    if run is not None:
-        make = env_of_run(Path(run), env, given)
-        agent = load_agent(run, reward=user_function(config, "reward"))
-        played, world = play(make, agent), agent.world
-        if world.window.length > 1 or has_picture(world.observations.space):
-            played = encoded(played, world.encoder, world.actions)
-        return played, agent.planner.gamma
-    make = partial(make_env, **check_options(make_env, "env", env))
-    with make() as probe:
-        actions = probe.action_space
-    actions.seed(config["seed"])
-    policy = user_function(config, "policy") or (lambda _: actions.sample())
-    return with_history(play(make, policy), env["history"]), DEFAULT_GAMMA
+    if config["run"] is not None:
+        make = env_of_run(Path(config["run"]), config["env"], given)
+    else:
+        make = partial(make_env, **check_options(make_env, "env", config["env"]))
+        with make() as probe:
+            actions = probe.action_space
+        actions.seed(config["seed"])
+        policy = policy or (lambda _: actions.sample())
+    episodes = run_episodes(make, policy, config["episodes"], config["seed"])
+    print(f"Played {summarise(episodes)}")
+    return episodes
 
 
-def _report(model: ReturnModel, cells: pd.DataFrame, out: Path) -> None:
+def _with_rewards(log: Episodes, world: World) -> Episodes:
+    """A log without rewards, paid by the world's reward function."""
+    assert world.reward is not None
+    steps = log.transitions(world.observations, world.actions)
+    steps = steps._replace(rewards=pay(world.reward, *steps[:2], steps.next_states))
+    paid = Episodes.from_transitions(steps, world.observations, world.actions)
+    return replace(paid, state_names=log.state_names, action_names=log.action_names)
+
+
+def _report(model: ReturnModel, cells: pd.DataFrame, comparison: Comparison | None) -> None:
+    """The comparison or, if there is none, the cells."""
+    if comparison:
+        print(f"\n{comparison}\n\nWhere the actions change:")
+        _print_table(comparison.changes.head(_MOST_CHANGES), "where")
+        return
     print(f"Discount: {model.gamma:g}. Estimate: {model.estimator}.\n")
-    numbers = cells.drop(columns="states")
-    table = numbers.to_string(index=False, float_format="{:.4g}".format, na_rep="unknown")
-    header, *rows = table.splitlines()
-    print(f"{header}  states")
-    for row, states in zip(rows, map(printable, cells["states"]), strict=True):
-        print(f"{row}  {states if len(states) <= 80 else states[:77] + '...'}")
-    print("", *_cautions(model), f"Saved the model, tables and plots in {out}", sep="\n")
+    _print_table(cells, "states")
+    for caution in _cautions(model):
+        print(caution)
+
+
+def _print_table(table: pd.DataFrame, last: str) -> None:
+    """With one column of long texts at the end."""
+    rest = table.drop(columns=last).map(lambda x: printable(x) if isinstance(x, str) else x)
+    rest = rest.rename(columns=printable)
+    text = rest.to_string(index=False, float_format="{:.4g}".format, na_rep="unknown")
+    for row, words in zip(text.split("\n"), map(printable, [last, *table[last]]), strict=True):
+        print(f"{row}  {words if len(words) <= 80 else words[:77] + '...'}")
+    print()
 
 
 def _cautions(model: ReturnModel) -> Iterator[str]:

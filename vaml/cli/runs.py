@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import yaml
 
 import vaml
-from vaml.cli.options import Config
+from vaml.cli.options import Config, among
 from vaml.errors import VamlError
 from vaml.folders import LOCK, check_free, check_replaceable, held
 
 if TYPE_CHECKING:  # Importing torch can wait until the folder is claimed.
+    from vaml.agent import Agent
     from vaml.data import Episodes
     from vaml.spaces import Codec
 
@@ -84,6 +85,34 @@ def saved_codecs(run: Path) -> "tuple[Codec, Codec]":
         for name, space in zip(("states", "actions"), saved_spaces(run), strict=True)
     )
     return observations, actions
+
+
+def reading_of(stored: Config, config: Config, given: set[str]) -> Config:
+    """The options that read a run's log: the run's own, except for those that are given."""
+    options = {
+        name: (config if among(given, [name]) else stored).get(name) for name in ("data", *READING)
+    }
+    path = Path(str(options["data"])).expanduser()
+    if "data" not in given and path.suffix and not path.exists():
+        raise VamlError(f"The run learned from {path}, which is not there now. Give data=FILE.")
+    return options
+
+
+def take_over(agent: "Agent", start: str) -> None:
+    """Give a new agent all that a saved one has learned."""
+    saved = vaml.load_agent(start, reward=agent.world.reward)
+    for name in ("observations", "actions"):
+        old, new = getattr(saved.world, name), getattr(agent.world, name)
+        alike = (old.size, old.categories) == (new.size, new.categories)
+        if not alike or (old.finite and old.space != new.space):
+            raise VamlError(
+                f"The {name} of {start} are {old.space}, and the environment's {new.space}. "
+                "Train on the log again with env.id=, which gives it the environment's spaces."
+            )
+    try:
+        agent.load_state_dict(saved.state_dict())
+    except RuntimeError as error:
+        raise VamlError(f"{start} comes from an earlier vaml. Train on the log again.") from error
 
 
 def read_data(config: Config) -> "Episodes":

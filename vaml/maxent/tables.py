@@ -56,12 +56,12 @@ def _statistics(
 
 def _describe_cells(model: ReturnModel) -> list[str]:
     if isinstance(model.states, ContinuousStates):
-        return _describe_regions(model.states, model.partition.boxes(len(model.states.low)))
+        return describe_regions(model.states, model.partition.boxes(len(model.states.low)))
     names = model.states.names.to_numpy()
     return pd.Series(names).astype(str).groupby(model.cell(names)).agg(", ".join).tolist()
 
 
-def _describe_regions(states: ContinuousStates, boxes: np.ndarray) -> list[str]:
+def describe_regions(states: ContinuousStates, boxes: np.ndarray) -> list[str]:
     """Conditions on the log's own columns, for `boxes [cells, 2, D]`."""
     regions: list[list[str]] = [[] for _ in boxes]
     for column in np.flatnonzero(np.isfinite(boxes).any((0, 1))):
