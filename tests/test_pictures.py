@@ -120,8 +120,8 @@ def test_only_a_likelihood_trains_the_encoder_by_reconstruction(loss, reaches):
     world = vaml.World(Gaussian(encoder.states, discrete(2)), encoder=encoder)
     Objective(world, Term(loss, lambda states: states))
     torch.nn.init.normal_(encoder.painters[0].network.last)
-    losses = [encoder.for_learning(steps_of(codec, 4))[1] for _ in range(40)]
-    next(filter(None, losses)).backward()
+    sum(encoder.for_learning(steps_of(codec, 4))[1] for _ in range(40)).backward()
+    assert encoder.painters[0].network.last.grad.any()
     assert (encoder.network.online.first.grad is not None) == reaches
 
 

@@ -32,7 +32,9 @@ class Pixels(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
-        frame = torch.from_numpy(np.array(self.env.render(), order="C")).permute(2, 0, 1)
+        drawn = np.array(self.env.render(), order="C")
+        drawn = 255 * drawn if drawn.dtype.kind == "f" else drawn
+        frame = torch.from_numpy(drawn.astype(np.uint8, copy=False)).permute(2, 0, 1)
         small = functional.interpolate(frame[None], self.size, mode="bilinear", antialias=True)
         picture = small[0].permute(1, 2, 0).numpy()
         return (picture @ _LUMINANCE).round().astype(np.uint8) if self.grey else picture

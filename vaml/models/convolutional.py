@@ -51,8 +51,12 @@ class Picture:
 class ConvEncoder(LatentEncoder):
     """A latent state from convolutions of each picture, joined with the observation's other parts.
 
+    A predictable background would take over a state that only predicts itself. Two things resist
+    that. Only a share `prediction` of the model's gradient reaches the encoder. And `sparsity`
+    weighs mean(h) / rms(h) of a photograph's first layer h, so a feature costs the area it covers.
+
     Training moves each picture by up to `shift` pixels: by default a twentieth of its side, if
-    that is 24 or more. `prediction` is the share of the model's gradient that reaches the encoder.
+    that is 48 or more.
     """
 
     def __init__(
@@ -63,6 +67,7 @@ class ConvEncoder(LatentEncoder):
         channels: int = 32,
         shift: int | None = None,
         prediction: float = 0.03,
+        sparsity: float = 4.0,
         averaging: float = 0.05,
         actions: Codec | None = None,
         history: int = 1,
@@ -70,9 +75,10 @@ class ConvEncoder(LatentEncoder):
         super().__init__(observations, size, actions, history)
         check_positive(channels=channels)
         check_limit("encoder.channels", channels, _MOST_CHANNELS, "Lower it.")
-        if (shift or 0) < 0 or not 0 <= prediction <= 1:
+        if min(shift or 0, sparsity) < 0 or not 0 <= prediction <= 1:
             raise VamlError(
-                f"shift must be 0 or more and prediction in [0, 1], not {shift} and {prediction}."
+                f"shift and sparsity must be 0 or more, and prediction in [0, 1], not {shift}, "
+                f"{sparsity} and {prediction}."
             )
         self.pictures = [
             Picture(name, space.shape, columns, self.window)
@@ -84,7 +90,7 @@ class ConvEncoder(LatentEncoder):
                 f"{observations.space} has no picture of 5 × 5 or more. Use encoder=mlp, or "
                 "observe rendered pixels with env.pixels=64."
             )
-        self.prediction = prediction
+        self.prediction, self.sparsity = prediction, sparsity
         reader = _Reader(self.window, self.pictures, size, width, channels, shift)
         self._others = _Others(observations, [picture.columns for picture in self.pictures])
         self.equip(reader, averaging, self._others.codec, width)
@@ -109,15 +115,17 @@ class ConvEncoder(LatentEncoder):
             rows[:, picture.columns] = pixels.round().clamp(0, 1) if is_flags else pixels
         return rows.view(*states.shape[:-1], -1)
 
-    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor | None]:
-        states = normalised(self.network.online(steps.states, shifted=True))
-        encoded = steps._replace(states=states, next_states=self(steps.next_states))
+    def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor]:
+        reader: Any = self.network.online
+        outputs, density = reader.read(steps.states, learning=True)
+        encoded = steps._replace(states=normalised(outputs), next_states=self(steps.next_states))
+        loss = self.sparsity * density
         if self.reconstructs:
-            return encoded, self._decoding_loss(states, steps.states)
-        if torch.rand(()) > _WATCHED and not self.untrained:
-            return encoded, None
-        states, rows = encoded.next_states[-_WATCHED_ROWS:], steps.next_states[-_WATCHED_ROWS:]
-        return encoded, self._decoding_loss(states, rows) / self.observations.size
+            loss = loss + self._decoding_loss(encoded.states, steps.states)
+        elif torch.rand(()) < _WATCHED or self.untrained:
+            states, rows = (part.next_states[-_WATCHED_ROWS:] for part in (encoded, steps))
+            loss = loss + self._decoding_loss(states, rows) / self.observations.size
+        return encoded, loss
 
     def _decoding_loss(self, states: Tensor, rows: Tensor) -> Tensor:
         loss = super()._decoding_loss(states, rows) if self._others.codec.size else 0
@@ -169,11 +177,15 @@ class _Reader(Network):
         features = rows.new_zeros(len(rows), self.codecs[0].size)  # They are normalised already.
         super().calibrate(features, rows[:, self._others.columns], keep=keep)
 
-    def forward(self, *inputs: Tensor, member: int | None = None, shifted: bool = False) -> Tensor:
-        rows = inputs[0].reshape(-1, inputs[0].shape[-1])
-        features = torch.cat([trunk(rows, shifted) for trunk in self.trunks], -1)
-        outputs = super().forward(features, rows[:, self._others.columns])
+    def forward(self, *inputs: Tensor, member: int | None = None) -> Tensor:
+        outputs, _ = self.read(inputs[0].reshape(-1, inputs[0].shape[-1]))
         return outputs.view(*inputs[0].shape[:-1], outputs.shape[-1])
+
+    def read(self, rows: Tensor, learning: bool = False) -> tuple[Tensor, Tensor]:
+        """Outputs, and the sum of the trunks' densities."""
+        features, densities = zip(*(trunk(rows, learning) for trunk in self.trunks), strict=True)
+        outputs = super().forward(torch.cat(features, -1), rows[:, self._others.columns])
+        return outputs, sum(densities, rows.new_zeros(()))
 
 
 class _Trunk(nn.Module):
@@ -185,10 +197,10 @@ class _Trunk(nn.Module):
     def __init__(self, picture: Picture, channels: int, shift: int | None) -> None:
         super().__init__()
         self.picture, sides = picture, np.array([picture.height, picture.width])
-        is_photograph = sides.min() >= _LEAST_PHOTOGRAPH
-        self.shift = int(sides.min() // 20 * is_photograph) if shift is None else shift
+        self.is_photograph = sides.min() >= _LEAST_PHOTOGRAPH
+        self.shift = int(sides.min() // 20 * (sides.min() >= 48)) if shift is None else shift
         inputs = picture.channels * len(picture.frames)
-        if is_photograph:
+        if self.is_photograph:
             padding = (-sides % _PATCH + 1) // 2
             first = nn.Conv2d(inputs, channels, _PATCH, _PATCH, padding.tolist())
             sides, largest = -(-sides // _PATCH), 5
@@ -212,17 +224,20 @@ class _Trunk(nn.Module):
         gains = variances.where(variances > 0, 1.0).rsqrt()
         self.gain.copy_(gains.repeat_interleave(self.picture.channels))
 
-    def forward(self, rows: Tensor, shifted: bool) -> Tensor:
+    def forward(self, rows: Tensor, learning: bool) -> tuple[Tensor, Tensor | float]:
+        """Features `[N, F]` and, while learning from photographs, the first layer's density."""
         images = self.picture.stacked(rows).sub_(self.centre)
-        images = _shifted(images, self.shift) if shifted and self.shift else images
+        images = _shifted(images, self.shift) if learning and self.shift else images
         first, *later = self.layers
         weight = first.weight * self.gain[:, None, None]  # Cheaper than scaling the images.
         maps = images.permute(0, 3, 1, 2)  # Channels stay last in memory, which is faster.
-        maps = functional.conv2d(maps, weight, first.bias, first.stride, first.padding)
+        maps = functional.conv2d(maps, weight, first.bias, first.stride, first.padding).relu()
+        density: Tensor | float = 0.0
+        if learning and self.is_photograph:
+            density = maps.mean() * (maps.square().mean() + 1e-12).rsqrt()
         for layer in later:
-            maps = layer(functional.silu(maps))
-        features = functional.silu(maps).permute(0, 2, 3, 1).flatten(1)
-        return normalised(features)
+            maps = functional.silu(layer(maps))
+        return normalised(maps.permute(0, 2, 3, 1).flatten(1)), density
 
 
 class _Painter(nn.Module):

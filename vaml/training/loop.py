@@ -35,6 +35,7 @@ _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
 _WORTH_COMPILING = 10_000  # Updates at the plain ratio; the early rounds add as many again.
+_LEAST_ENCODED = 12_000  # Planners count the steps that they are shown.
 _OUT_OF_BOUNDS = (
     "The environment leaves the bounds of its observation_space. Its steps are stored and learned "
     "as they are, but predictions and simulations keep within the bounds. Declare wider ones."
@@ -210,8 +211,9 @@ class Loop(lightning.LightningModule):
             warnings.warn(_NOT_MARKOV, stacklevel=1)
 
     def _pieces(self) -> Iterator[Transitions]:
-        """All steps, unless even their latent states would be too many."""
-        most = Window(self.agent.world.states).most_rows
+        """More steps than a summary holds, since they are about to be encoded."""
+        most = max(16 * self.agent.world.window.most_rows, _LEAST_ENCODED)
+        most = min(most, Window(self.agent.world.states).most_rows)
         return self.replay.in_pieces(self.replay.spaced(most))
 
     def _load(

@@ -39,11 +39,11 @@ class Update:
     ) -> dict[str, Tensor]:
         """Learn from a batch, at `pace` times the learning rates, and return each loss."""
         world = self.agent.world
-        batch, decoding = world.encoder.for_learning(observed)
+        batch, encoding = world.encoder.for_learning(observed)
         with held_fixed(self._dynamics):
             planning = self._plan(world, batch)
         total, losses = self._fit(world, batch, self.agent.planner)
-        for name, loss in [("planner", planning), ("decoder", decoding)]:
+        for name, loss in [("planner", planning), ("encoder", encoding)]:
             if loss is not None:
                 total, losses[name] = total + loss, loss
         backward(total)
