@@ -13,6 +13,7 @@ defaults:
 
 steps: null  # Real steps in all: 2,000, or none if there is data.
 data: null  # A file of episodes, or a Minari dataset.
+start: null  # An offline run to go on from, in env.id.
 columns: null  # {our name: the file's name}
 types: null  # {the file's name: number or category}
 encoding: null  # These four as in pandas; by default UTF-8, and the marks that the file uses.
@@ -39,7 +40,7 @@ loop:
   round_steps: 200
   updates: 500  # The fewest in a round.
   ratio: 1.0  # Updates for each real step.
-  rounds: 20  # Offline only.
+  rounds: null  # Offline only: 4 to 24 by the size of the log, or 20 with an online planner.
   batch_size: null  # 128, or 64 for pictures.
   learning_rate: 0.002  # The world's.
   compile: null  # Use torch.compile: by default, in long runs.

@@ -14,6 +14,7 @@ _HOMES = {
     "Transitions": "vaml.data",
     "VamlError": "vaml.errors",
     "World": "vaml.models",
+    "compare": "vaml.offline.comparison",
     "fit_returns": "vaml.maxent",
     "load_agent": "vaml.agent",
     "load_returns": "vaml.maxent",

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vaml import storage
+from vaml import offline, storage  # noqa: F401  The first registers its planners.
 from vaml.errors import VamlError
 from vaml.models import Memory, World, load_world
 from vaml.planners import Planner
 from vaml.planners.risk import RiskAverse
 from vaml.registry import Unregistered
+from vaml.spaces.columns import act_on_table
 from vaml.spaces.masks import check_open, encode_masks, flat_mask
 
 
@@ -28,7 +29,12 @@ class Agent(nn.Module):
         `action_mask` is as in Gymnasium's `info`. Without it, an agent that was trained with masks
         obeys the one that it predicts. `reward` is what the last action paid, which an agent that
         avoids risk adds up.
+
+        After training on a table it also takes a dict, a pandas row or a DataFrame with that
+        table's columns, and answers with one of the same kind.
         """
+        if self.world.columns[0].name_parts_of(observation):
+            return act_on_table(self, observation, action_mask, reward)
         return self.act_many([observation], [self.memory], [action_mask], [reward])[0]
 
     def act_many(

@@ -1,4 +1,4 @@
-# tabular for small finite spaces, and otherwise fvi.
+# tabular for small finite spaces, and otherwise fvi. From a log alone, cautious_table and cautious.
 defaults: [fvi, _self_]
 
 name: auto

@@ -84,7 +84,7 @@ def test_a_trained_agent_is_valued_with_its_own_discount(command):
     ("options", "message"),
     [
         ("", "one source"),
-        ("data=a.csv run=b", "one source"),
+        ("data=a.csv env.id=b", "one source"),
         ("data=a.csv policy=a:b", "policy"),
         ("data=a.csv", "no file a.csv"),
         ("run=nowhere", "holds no run"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vaml.errors import VamlError
 
-_INPUTS = ("data", "run", "runs", "features.run")
+_INPUTS = ("data", "run", "start", "runs", "features.run")
 _LITERAL = (*_INPUTS, "out", "sheet", "sep", "decimal", "thousands")
 
 

@@ -12,9 +12,9 @@ from vaml import registry
 from vaml.agent import Agent
 from vaml.cli.components import construct, parameters_of
 from vaml.cli.options import Config, among, check_options, refuse_unused
-from vaml.cli.planning import build_planner, resolve_planner, takes_features
+from vaml.cli.planning import build_planner, resolve_planner, resolve_rounds, takes_features
 from vaml.cli.plugins import import_plugins, user_function
-from vaml.cli.runs import READING, read_data, saved_codecs
+from vaml.cli.runs import READING, read_data, saved_codecs, take_over
 from vaml.cli.tasks import check_spaces
 from vaml.data import Episodes, Transitions
 from vaml.envs import make_env
@@ -55,6 +55,7 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     elif episodes and data and not episodes.has_rewards:
         data = data._replace(rewards=pay(reward, *data[:2], data.next_states).detach())
     _resolve_auto(config, observations, actions, data)
+    resolve_rounds(config, len(episodes or ()))
     history = config["env"]["history"]
     remembering = {"actions": actions, "history": history} if history > 1 else {}
     encoder = construct("encoder", config["encoder"] | remembering, observations)
@@ -69,7 +70,10 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     _refuse_unused_by(model, config["model"], given)
     model = Shifted(model, observations, actions, history) if shifts else model
     heads = check_options(World, "heads", config["heads"])
-    world = World(model, reward, time_limit, encoder=encoder, has_rewards=has_rewards, **heads)
+    known: Any = {"encoder": encoder, "has_rewards": has_rewards}
+    if episodes:
+        known["columns"] = episodes.state_names, episodes.action_names
+    world = World(model, reward, time_limit, **known, **heads)
     planner = build_planner(config["planner"], states, actions, features)
 
     if critic is not None and states is not observations:
@@ -82,6 +86,8 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
         refuse_unused(given, ["critic", *["features"] * (features is not None)], "to loss=mle")
     loop_options = check_options(Loop, "loop", config["loop"])
     agent = Agent(world, planner)
+    if config["start"] and not saved:
+        take_over(agent, config["start"])
     loop_options = loop_options | {"action_masks": episodes.masks(actions) if episodes else None}
     logged = data or episodes
     return Loop(agent, terms, make, config["steps"], logged, config["seed"], **loop_options)

@@ -7,10 +7,13 @@ from vaml.cli.components import construct, parameters_of
 from vaml.cli.options import Config, check_options
 from vaml.errors import VamlError
 from vaml.features import FeatureMap
+from vaml.models.exponential import fits_table
 from vaml.planners import Planner
 from vaml.planners.mpc import PredictiveControl
 from vaml.planners.tabular import is_enumerable
 from vaml.spaces import Codec
+
+_CAUTIOUS = ("cautious", "cautious_table")
 
 
 def resolve_planner(config: Config, observations: Codec, actions: Codec) -> None:
@@ -19,12 +22,23 @@ def resolve_planner(config: Config, observations: Codec, actions: Codec) -> None
     planner = config["planner"]
     choice = "base" if "base" in planner else "name"
     if planner[choice] == "auto":
-        planner[choice] = "tabular" if finite and is_enumerable(observations, actions) else "fvi"
+        if choice == "name" and not config["steps"] and planner.get("cvar") is None:
+            planner[choice] = _CAUTIOUS[finite and fits_table(observations, actions)]
+        else:
+            is_small = finite and is_enumerable(observations, actions)
+            planner[choice] = "tabular" if is_small else "fvi"
         _drop_foreign_options(planner, planner[choice])
     elif choice == "base":
         _drop_foreign_options(planner, planner[choice])
     if takes_features(planner) and config["features"]["name"] == "planner":
         config["features"] = {"name": "aggregation" if finite else "rbf"}
+
+
+def resolve_rounds(config: Config, logged: int) -> None:
+    """Choose the length of an offline run on `logged` steps, unless the user has."""
+    if config["loop"]["rounds"] is None:
+        by_size = min(max(round(logged**0.5 / 50), 4), 24)
+        config["loop"]["rounds"] = by_size if config["planner"]["name"] in _CAUTIOUS else 20
 
 
 def _drop_foreign_options(options: Config, chosen: str) -> None:

@@ -11,7 +11,7 @@ from hydra.types import RunMode
 
 from vaml.cli.loggers import build_logger, names_of, stored_loggers
 from vaml.cli.options import Config, among, check_options, flatten, given_options, refuse_unused
-from vaml.cli.resume import MAY_CHANGE, resumed_config
+from vaml.cli.resume import MAY_CHANGE, online_config, resumed_config
 from vaml.cli.runs import CONFIG, claimed
 from vaml.errors import VamlError
 from vaml.folders import RUN_FILES, held
@@ -28,6 +28,7 @@ def run(config: Config) -> None:
         config["logger"] = names_of(loggers)
         with held(out) if _is_first_rank(config) else nullcontext():
             return _train(config, out, loggers, set(), resume=True)
+    config = online_config(config, given) if config["start"] else config
     describes_a_run = config["data"] or given - {"out", "resume", *among(given, MAY_CHANGE)}
     if resume and not (describes_a_run or _is_sweep()):
         raise VamlError(f"{out} holds no run to resume. Check out=, or leave resume out.")
@@ -79,6 +80,8 @@ def _train(config: Config, out: Path, loggers: Config, given: set[str], resume: 
         shown = ", ".join(f"{key} {score}" for key, score in scores.items())
         rest = "" if metrics["finished"] else ". Time ran out; continue with resume=true"
         print(f"{'+'.join(config['loss'])}: {shown}. Saved in {out}{rest}")
+        if description := loop.agent.planner.describe():
+            print(description)
 
 
 def _evaluation(episodes: int | None, curve_episodes: int, envs: int | None) -> Config:

@@ -34,6 +34,11 @@ class Replay:
         return self._rewards.length
 
     @property
+    def flags(self) -> Tensor:
+        """Whether each step terminated, and whether it was truncated, `[N, 2]`."""
+        return self._flags.rows
+
+    @property
     def bytes_per_step(self) -> int:
         columns = [*self._frames, self._places, self._ages, self._actions, self._rewards]
         return sum(column.rows.itemsize * column.rows.shape[1:].numel() for column in columns)

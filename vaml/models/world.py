@@ -1,6 +1,6 @@
 """A transition model joined with reward and continuation."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from vaml.models.encoders import Encoder
 from vaml.models.heads import Heads, Outcome
 from vaml.models.origins import Origins
 from vaml.registry import register
+from vaml.spaces.columns import Columns
 from vaml.spaces.masks import nearest_allowed
 
 Reward = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -48,7 +49,8 @@ class World(nn.Module):
 
     A known `reward` function pays the steps that continue. Terminal steps keep a learned reward,
     since the model describes x' only given that the episode goes on. Without `has_rewards`
-    the world is one of dynamics alone, and its rewards are NaN.
+    the world is one of dynamics alone, and its rewards are NaN. `columns` holds a table's names
+    for the observations and the actions.
     """
 
     horizon: Tensor  # For how many steps simulated rewards stay accurate; 0 until measured.
@@ -65,6 +67,7 @@ class World(nn.Module):
         sparsity: float = 4.0,
         encoder: Encoder | None = None,
         has_rewards: bool = True,
+        columns: Sequence[Sequence[str] | None] = (None, None),
     ) -> None:
         super().__init__()
         self.model, self.time_limit, self.has_rewards = model, time_limit, has_rewards
@@ -75,6 +78,7 @@ class World(nn.Module):
             raise VamlError("A known reward reads observations, so it needs encoder=none.")
         self.observations, self.window = self.encoder.observations, self.encoder.window
         self.states, self.actions = model.states, model.actions
+        self.columns = tuple(map(Columns, columns, (self.observations, self.actions)))
         self.heads = Heads(self.states, self.actions, width, sparsity)
         self.allowed = ActionMasks(self.states, self.actions)
         self.reward_density = RewardDensity(self.states, self.actions)

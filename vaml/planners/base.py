@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vaml.data import Transitions
+from vaml.data import Replay, Transitions
 from vaml.errors import VamlError, check_discount
 from vaml.models import World
 from vaml.optimiser import adam, trainable
@@ -41,6 +41,9 @@ class Planner(nn.Module):
 
     features: Any
     """The features that V is linear in, likewise: states `[..., D]` → `[..., F]`."""
+
+    replay: Replay
+    """The real steps in order, for a planner that needs whole episodes. The loop sets it."""
 
     low: Tensor
     high: Tensor
@@ -92,6 +95,10 @@ class Planner(nn.Module):
     def guided(self) -> bool:
         """Whether the planner knows enough to guide the collection of data."""
         return bool(self.trained)
+
+    def describe(self) -> str:
+        """What the user should know about the policy that training ended with, if anything."""
+        return ""
 
     def reset(self) -> None:
         """Forget the episode."""

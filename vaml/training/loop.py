@@ -24,6 +24,7 @@ from vaml.losses import Term
 from vaml.losses.objective import Objective, check_finite
 from vaml.models import ConvEncoder
 from vaml.networks import aim_smoothing
+from vaml.planners import Planner
 from vaml.spaces import Window
 from vaml.training.budget import reserve_memory
 from vaml.training.collector import Collector
@@ -106,6 +107,8 @@ class Loop(lightning.LightningModule):
         if is_long if compile is None else compile:
             self.update.compile()
         agent.planner.collecting = bool(steps)
+        for planner in (part for part in agent.modules() if isinstance(part, Planner)):
+            planner.replay = self.replay
         self.round, self.automatic_optimization = 0, False
         self._may_advise = world.window.length == 1
         self.curve: list[tuple[int, float]] = []
