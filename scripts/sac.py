@@ -15,6 +15,7 @@ from stable_baselines3 import SAC
 
 import vaml
 from vaml.envs import make_env, run_episodes
+from vaml.intervals import estimate
 from vaml.storage import write_json
 
 
@@ -40,18 +41,19 @@ def main(config: DictConfig) -> None:
     while sac.num_timesteps < config.steps:
         sac.learn(min(config.every, config.steps - sac.num_timesteps), reset_num_timesteps=False)
         start = time.process_time()
-        score = float(run_episodes(make, greedy, config.episodes, config.seed).returns().mean())
+        score = estimate(run_episodes(make, greedy, config.episodes, config.seed).returns())
         scoring_seconds += time.process_time() - start
-        curve.append((sac.num_timesteps, score))
-        if config.target is not None and score >= config.target:
+        curve.append((sac.num_timesteps, score.value))
+        if config.target is not None and score.value >= config.target:
             break
 
-    metrics = {"env_steps": sac.num_timesteps, "return": score, "curve": curve, "finished": True}
+    metrics = {"env_steps": sac.num_timesteps, "curve": curve, "finished": True}
+    metrics |= {"return": score.value, "return_interval": score.interval}
     unused = {"model_parameters": 0, "held_out": {}}
     write_json(Path(config.out, "metrics.json"), metrics | unused | {"scoring": scoring_seconds})
     options = OmegaConf.masked_copy(config, ["env", "seed", "steps", "width"])
     OmegaConf.save(OmegaConf.merge(options, {"loss": ["sac"]}), Path(config.out, "config.yaml"))
-    print(f"sac: return {score:.5g}, env_steps {sac.num_timesteps}. Saved in {config.out}")
+    print(f"sac: return {score}, env_steps {sac.num_timesteps}. Saved in {config.out}")
 
 
 if __name__ == "__main__":
