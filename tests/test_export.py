@@ -14,6 +14,7 @@ from gymnasium import spaces
 from toys import ACTIONS, OBSERVATIONS, TINY, Deliveries
 
 import vaml
+from vaml.envs import make_env, run_episodes
 from vaml.models import ConvEncoder, Encoder, Gaussian, Memory
 from vaml.models.encoders import MLPEncoder
 from vaml.planners import FittedValueIteration
@@ -113,6 +114,27 @@ def test_so_does_every_planner_and_space(suffix, tmp_path):
     agents += [agent_for(RECORD, Categories([-1.5, 2.0]))]
     agents += [agent_for(space, ACTIONS["multidiscrete"]) for space in OBSERVATIONS.values()]
     assert_deployed_alike(agents, suffix, tmp_path)
+
+
+@pytest.mark.slow
+def test_so_do_the_offline_planners(vaml_command, tmp_path):
+    agents = []
+    for task in ("Reach-v0", "CartPole-v1", "FrozenLake-v1"):
+        env = make_env(task)
+        env.action_space.seed(0)
+        run_episodes(lambda env=env: env, lambda _, env=env: env.action_space.sample(), 30).save(
+            "log.npz"
+        )
+        vaml_command(
+            f"train data=log.npz loop.rounds=1 loop.updates=4 trainer.progress=false out={task}"
+        )
+        agents.append(agent := vaml.load_agent(task))
+        assert type(agent.planner).__module__.startswith("vaml.offline")
+        if hasattr(agent.planner, "ladder"):
+            agent.planner.rung.fill_(2)
+            torch.nn.init.normal_(agent.planner.ladder.network.last)
+    for suffix in (".pt2", ".onnx"):
+        assert_deployed_alike(agents, suffix, tmp_path)
 
 
 @pytest.mark.parametrize("space", [*OBSERVATIONS.values(), RECORD], ids=[*OBSERVATIONS, "record"])
