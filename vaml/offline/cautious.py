@@ -129,7 +129,6 @@ class Cautious(Planner):
         """Each rung's gain over the clone, less `caution` standard errors, `[1 + RUNGS]`."""
         log, rows = self.log, self.log.starts(self.gamma, _STARTS)
         rows = rows if len(rows) >= ENOUGH_EPISODES else log.draw(_STARTS // 4)
-
         rungs = torch.arange(1 + RUNGS, device=log.device).repeat_interleave(len(rows))
 
         def all_rungs(states: Tensor) -> Tensor:

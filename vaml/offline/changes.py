@@ -23,10 +23,8 @@ def change_table(policy: Candidate, steps: Transitions, log: Episodes) -> pd.Dat
     means or, if discrete, the commonest of each and the share of steps at which they differ.
     """
     observed, codec = policy.encoder.decode(steps.states), policy.actions
-    chosen, states = (
-        policy(steps.states),
-        _named(log.state_names, policy.encoder.observations, "state"),
-    )
+    chosen = policy(steps.states)
+    states = _named(log.state_names, policy.encoder.observations, "state")
     if codec.finite:
         difference = (codec.one_hot(chosen) - codec.one_hot(steps.actions)).numpy()
     else:
@@ -62,10 +60,8 @@ def _regions(observed: torch.Tensor, difference: np.ndarray, states: Columns) ->
     if codec.finite and codec.space.shape == ():
         ((name, values),) = states.table(codec.decode(observed)).items()
         return np.array([f"{name} is {value}" for value in values])
-    is_vector = codec.space.shape is not None
-    rows = np.array(codec.decode(observed) if is_vector else observed, float).reshape(
-        len(observed), -1
-    )
+    logged = observed if codec.space.shape is None else codec.decode(observed)
+    rows = np.asarray(logged).astype(float).reshape(len(observed), -1)
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_REGIONS,
         min_samples_leaf=_LEAST_SHARE,

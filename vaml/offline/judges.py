@@ -49,9 +49,8 @@ class Judges(World):
     def loss(self, log: Log, rows: Tensor, batch: Transitions) -> Tensor:
         surprise = -self.model(batch.states, batch.actions).log_prob(batch.next_states)
         ended = batch.terminated.expand_as(surprise)
-        losses = surprise.masked_fill(ended, 0.0) + self.heads.loss(
-            batch._replace(terminated=ended)
-        )
+        outcomes = self.heads.loss(batch._replace(terminated=ended))
+        losses = surprise.masked_fill(ended, 0.0) + outcomes
         return (losses * log.bootstrap(self.weights, rows)).mean()
 
     @torch.no_grad()

@@ -10,7 +10,9 @@ from vaml.offline.clone import FUNCTION_OF_STATE
 from vaml.offline.log import ENOUGH_EPISODES
 
 _DRAWS = 1000
-_SHARED_ERROR = 0.15  # The standard deviation of what all judges get wrong, over the change.
+# Standard deviations of what all judges get wrong, over the change that they predict. Networks
+# flatten beyond their data, so they understate a change more than they overstate it.
+_OVERSTATED, _UNDERSTATED = 0.15, 0.5
 _NEGLIGIBLE, _MOST_OUTSIDE = 0.005, 0.25
 
 
@@ -67,12 +69,12 @@ class Evidence:
         weights = rng.exponential(size=(_DRAWS, 1 + self.logged.shape[-1]))
         logged, policy = (_resampled(x, weights, level) for x in (self.logged, self.policy))
         gain = _Resampled(policy.judged - logged.judged, policy.errors - logged.errors)
-        judges, change = len(gain.judged), abs(gain.judged.mean())
-        student, normal = stdtrit(judges - 1, rng.random(_DRAWS)), rng.normal(size=_DRAWS)
+        change = max(gain.judged.mean(), self.policy.mean() - self.logged.mean(), key=abs)
+        student, normal = stdtrit(len(gain.judged) - 1, rng.random(_DRAWS)), rng.normal(size=_DRAWS)
+        shared = change * normal * np.where(normal > 0, _UNDERSTATED, _OVERSTATED)
 
         def interval(own: _Resampled, tail: float, modelled: bool) -> Any:
-            errors = own.errors + student * own.judged.std(ddof=1)
-            errors = errors + modelled * _SHARED_ERROR * change * normal
+            errors = own.errors + student * own.judged.std(ddof=1) + modelled * shared
             unknown = modelled * self.unknown / level**0.5
             low, high = np.quantile(errors[0], tail), np.quantile(errors[1], 1 - tail)
             value = float(own.judged.mean())
