@@ -12,5 +12,7 @@ if __name__ == "__main__":
     table = pd.DataFrame(log.observations, columns=list(Heater.NAMES))
     table.insert(0, "batch", np.roll(log.ends, 1).cumsum())
     table.insert(1, "grade", np.where(table.pop("grade_B"), "B", "A"))
-    table = table.assign(kW=np.ravel(np.array(log.actions)), profit=log.rewards, trip=log.terminated)
+    table = table.assign(
+        kW=np.ravel(np.array(log.actions)), profit=log.rewards, trip=log.terminated
+    )
     table.to_csv("heater.csv", index=False, float_format="%.3f")

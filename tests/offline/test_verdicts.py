@@ -10,9 +10,11 @@ import vaml
 from vaml.data import Episodes, Replay
 from vaml.envs import run_episodes
 from vaml.models import Gaussian, World
+from vaml.offline.clone import Clone
 from vaml.offline.counterfactual import luck_of, move
 from vaml.offline.log import Log
 from vaml.offline.verdicts import Evidence, weighted_cvar
+from vaml.optimiser import adam
 from vaml.planners import FiniteMDP
 
 COLUMNS = {"state": ["level_m", "site"], "action": "flow"}
@@ -154,3 +156,20 @@ def test_an_answer_that_is_no_action_is_refused(space, answer):
     log = Episodes(states, actions, states[:, 0], states, ended, ~ended, action_space=space)
     with pytest.raises(vaml.VamlError, match="not actions"):
         vaml.compare(log, lambda _: answer, updates=1)
+
+
+def test_the_dither_of_a_small_log_is_not_memorised():
+    rng, ended = np.random.default_rng(0), np.ones(400, bool)
+    states = rng.normal(size=(400, 4))
+    actions = states[:, :1] + 0.5 * rng.normal(size=(400, 1))
+    world, log = log_of(Episodes(states, actions, states[:, 0], states, ended, ~ended))
+    clone = Clone(world.states, world.actions)
+    clone.calibrate(log.sample)
+    optimizer = adam(clone, 4e-3)
+    for rows in torch.randint(400, [1500, 128]):
+        if (loss := clone.loss(log, rows, log.take(rows))).requires_grad:
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    clone.measure(log)
+    assert clone.varies and clone.dither == pytest.approx(0.5, abs=0.1)

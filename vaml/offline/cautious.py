@@ -79,7 +79,7 @@ class Cautious(Planner):
     def update(self, world: World, batch: Transitions) -> Tensor:
         log, ladder, rows = self.log, self.ladder, self.log.draw(_BATCH)
         steps = log.take(rows)
-        loss = ladder.clone.loss(log, rows, steps)
+        loss = ladder.clone.loss(log, rows, steps, self.collecting)
         self.updates += 1
         if self.updates % 2:
             loss = loss + self.judges.loss(log, rows, steps)

@@ -11,6 +11,7 @@ from vaml.scales import spread
 from vaml.spaces import Codec
 
 _MEMBERS, _WIDTH, _MOST_LISTED, _ROWS = 2, 64, 256, 4096
+_LEAST_UPDATES, _PASSES = 250, 50
 _LEAST_DITHER, _LEAST_SURPRISE, _BEYOND_ERROR = 0.01, 0.01, 2.0
 FUNCTION_OF_STATE = (
     "The logged actions are a function of the state, so the log cannot show what other actions "
@@ -30,6 +31,7 @@ class Clone(nn.Module):
     unit: Tensor
     menu: Tensor
     listed: Tensor
+    updates: Tensor
     dither: Tensor  # The root mean square of what the state leaves unexplained, in action units.
     varies: Tensor  # Whether that is more than fitting error.
 
@@ -43,7 +45,8 @@ class Clone(nn.Module):
         for name in ("centre", "unit", "dither"):
             self.register_buffer(name, torch.zeros(actions.size))
         self.register_buffer("menu", torch.zeros(self.size * actions.finite, actions.size))
-        self.register_buffer("listed", torch.tensor(0))
+        for name in ("listed", "updates"):
+            self.register_buffer(name, torch.tensor(0))
         self.register_buffer("varies", torch.tensor(False))
 
     def calibrate(self, data: Transitions) -> None:
@@ -75,7 +78,14 @@ class Clone(nn.Module):
         same = (actions[..., None, :] == self.menu).all(-1) & self._is_listed
         return same.byte().argmax(-1).where(same.any(-1), -1)
 
-    def loss(self, log: Log, rows: Tensor, batch: Transitions) -> Tensor:
+    def loss(self, log: Log, rows: Tensor, batch: Transitions, more: bool = False) -> Tensor:
+        """Zero once it would only memorise the dither of a small log, unless `more` is to come."""
+        self.updates += 1
+        enough = max(_LEAST_UPDATES, _PASSES * log.rows // batch.rows)
+        if self.updates == enough:
+            self.measure(log)
+        if self.updates >= enough and self.varies and not more:
+            return batch.rewards.new_zeros(())
         outputs = self.network(batch.states)
         if self.actions.finite:
             places = self.place(batch.actions).expand(_MEMBERS, -1)

@@ -91,34 +91,16 @@ def compare(
     if not episodes.has_rewards:
         raise VamlError("A policy is judged by rewards, and this log has none. Name their column.")
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed + 2**32)  # Apart from the seeds that train policies.
+        torch.manual_seed(seed)
         candidate = Candidate(policy, episodes)
         log = _log_of(episodes, candidate)
-        codecs = candidate.encoder.states, candidate.actions
-        updates = updates or round(1500 * np.clip(log.rows / 25_000, 1, 36) ** 0.5)
-        panel = (
-            TablePanel(log, *codecs) if fits_table(*codecs) else NetworkPanel(log, *codecs, updates)
-        )
+        panel = _panel_for(log, candidate, updates)
         horizon = log.horizon(gamma, time_limit or episodes.time_limit, rest=1e-3)
         starts = log.starts(gamma, int(np.clip(_MOST_STEPS // horizon, 100, _MOST_STARTS)))
-        logged = _logged_returns(log, panel, starts, gamma, horizon)
-        states = log.take(starts).states.repeat(-(-panel.least_episodes // len(starts)), 1)
-        returns, steps, ages = _follow(panel.play(candidate, states, starts, horizon), gamma)
-
-        some, weights = steps.take(rows := _some(steps.rows)), gamma ** ages[rows].double()
-        outside = float(weights @ panel.outside(*some[:2]).double() / weights.sum())
-        outside = min(outside + candidate.never_logged, 1.0)
-        rewards, length = log.sample.rewards, float((gamma ** ages.double()).sum() / len(states))
-        at_stake = log.reward_unit * outside + np.ptp(rewards.numpy()) * outside**4
-        evidence = Evidence(
-            logged[:, None].double().numpy(),
-            returns.unflatten(1, (-1, len(starts))).double().numpy(),
-            outside,
-            outside * length * float(at_stake),
-            panel.varies,
-        )
-        figures, sample = evidence.figures(cvar, seed), log.sample.take(_some(log.sample.rows))
-        changes = change_table(candidate, sample, episodes)
+        evidence, steps = _evidence(log, panel, candidate, starts, gamma, horizon)
+        most = min(_KEPT_STEPS, candidate.encoder.window.most_rows)
+        changes = change_table(candidate, log.sample.take(_some(log.sample.rows, most)), episodes)
+    figures = evidence.figures(cvar, seed)
     verdict, reason = evidence.verdict(figures)
     return Comparison(
         logged=figures["logged"],
@@ -126,14 +108,14 @@ def compare(
         gain=figures["gain"],
         verdict=verdict,
         reason=reason,
-        outside=outside,
+        outside=evidence.outside,
         gamma=float(gamma),
         cvar_level=float(cvar),
         horizon=horizon,
         starts=len(starts),
         distributions=_distributions(evidence.logged, evidence.policy),
         changes=changes,
-        simulated=_as_episodes(steps.take(slice(_KEPT_STEPS // 2)), candidate, episodes),
+        simulated=_as_episodes(steps.take(slice(most // 2)), candidate, episodes),
     )
 
 
@@ -144,6 +126,34 @@ def _log_of(episodes: Episodes, candidate: Candidate) -> Log:
     pieces = replay.in_pieces(replay.spaced(Window(encoder.states).most_rows))
     sample = Transitions(*map(torch.cat, zip(*map(encoder.transitions, pieces), strict=True)))
     return Log(replay, encoder, candidate.actions, sample)
+
+
+def _panel_for(log: Log, candidate: Candidate, updates: int | None) -> Panel:
+    codecs = candidate.encoder.states, candidate.actions
+    if fits_table(*codecs):
+        return TablePanel(log, *codecs)
+    by_size = round(1500 * np.clip(log.rows / 25_000, 1, 36) ** 0.5)
+    return NetworkPanel(log, *codecs, updates or by_size)
+
+
+def _evidence(
+    log: Log, panel: Panel, candidate: Candidate, starts: Tensor, gamma: float, horizon: int
+) -> tuple[Evidence, Transitions]:
+    """What the judges find, and the policy's simulated steps.
+
+    The more of those lie outside the data, the more of the rewards' range is at stake in each.
+    """
+    logged = _logged_returns(log, panel, starts, gamma, horizon)
+    states = log.take(starts).states.repeat(-(-panel.least_episodes // len(starts)), 1)
+    returns, steps, ages = _follow(panel.play(candidate, states, starts, horizon), gamma)
+    rows, discounts = _some(steps.rows, _KEPT_STEPS), gamma ** ages.double()
+    is_outside = panel.outside(steps.states[rows], steps.actions[rows])
+    outside = float(discounts[rows][is_outside].sum() / discounts[rows].sum())
+    outside = min(outside + candidate.never_logged, 1.0)
+    at_stake = log.reward_unit * outside + np.ptp(log.sample.rewards.numpy()) * outside**4
+    unknown = float(outside * at_stake * discounts.sum() / len(states))
+    real, own = (x.unflatten(1, (-1, len(starts))).double().numpy() for x in (logged, returns))
+    return Evidence(real, own, outside, unknown, panel.varies), steps
 
 
 def _logged_returns(log: Log, panel: Panel, starts: Tensor, gamma: float, horizon: int) -> Tensor:
@@ -173,8 +183,8 @@ def _follow(played: Iterator[Played], gamma: float) -> tuple[Tensor, Transitions
     return returns, steps._replace(truncated=(ages.roll(-1) == 0) & ~steps.terminated), ages
 
 
-def _some(rows: int) -> Tensor:
-    return torch.randperm(rows)[:_KEPT_STEPS]
+def _some(rows: int, most: int) -> Tensor:
+    return torch.randperm(rows)[:most]
 
 
 def _distributions(*samples: np.ndarray) -> ReturnDistribution:
