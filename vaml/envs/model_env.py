@@ -144,12 +144,15 @@ class ModelVectorEnv(VectorEnv):
         return self.world.observations.decode(self.world.encoder.decode(self._states))
 
     def _rows_of(self, observations: Any) -> Tensor:
+        """What the encoder reads of observations that begin episodes."""
         rows = self.world.observations.encode(observations)
         if len(rows) != self.num_envs:
             raise VamlError(f"Got {len(rows)} states for {self.num_envs} environments.")
         if not rows.clamp(*self.world.observations.bounds()).equal(rows):
             raise VamlError(f"The state to reset to must lie in {self.single_observation_space}.")
-        return rows.to(self.world.device)
+        window, idle = self.world.window, rows.new_zeros(len(rows), self.world.actions.size)
+        past = [rows] * window.length, [idle] * (window.length - 1)
+        return window.join(*past, ages=rows.new_zeros(len(rows))).to(self.world.device)
 
     @torch.no_grad()
     def _restart(self, mask: np.ndarray, given: Tensor | None = None) -> None:
