@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from vaml.data import Transitions
 from vaml.data.checks import check_output
-from vaml.distributions import discrete_log_prob
 from vaml.errors import VamlError
 from vaml.features import Features
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term, anchored
 from vaml.losses.objective import Objective, check_finite
-from vaml.models import Transition, World
+from vaml.models import World
+from vaml.networks import aim_smoothing
 from vaml.optimiser import adam
 
 _LEARNING_RATE, _BATCH_SIZE = 3e-3, 128
@@ -22,17 +22,13 @@ _LONGEST_GAP = 1000  # Updates between calibrations.
 
 
 class WorldFitter:
-    """A term of the `loss` that has no features of its own reads the `critic`.
-
-    By default that is `anchored`, with the likelihood as the anchor of discrete parts.
-    """
+    """A term of the `loss` that has no features of its own reads the `critic`."""
 
     def __init__(
         self, world: World, critic: Features, loss: Term | Mapping[str, Term] | None = None
     ) -> None:
         self.world, self.critic = world, _Critic(critic)
-        anchors = {"categories": Term(_categories)} if world.states.categories else {}
-        self.objective = Objective(world, loss or {"vaml": Term(anchored)} | anchors, self.critic)
+        self.objective = Objective(world, loss or {"vaml": Term(anchored)}, self.critic)
         if any(term.length for term in self.objective.terms.values()):
             raise VamlError("Past versions of your critic are not kept. Use a Term without length.")
         self.objective.to(world.device)
@@ -50,6 +46,8 @@ class WorldFitter:
         if world.encoder.latent:
             raise VamlError("A critic reads observations, so the world needs encoder=none.")
         aim_lasso(world, data, world.states, world.actions)
+        if world.model.generalises:
+            aim_smoothing(world, data.rows, _BATCH_SIZE)
         self.objective.prepare(world, world.calibrate(data), complete=False)
         values = self.critic.value(data.states[:2].clone().requires_grad_())
         check_output("For 2 states, a critic", values, (2, *getattr(values, "shape", ())[1:]))
@@ -81,9 +79,3 @@ class _Critic(nn.Module):
     def __init__(self, value: Features) -> None:
         super().__init__()
         self.value = self.features = value
-
-
-def _categories(model: Transition, batch: Transitions, features: Features) -> Tensor:
-    law = model(batch.states, batch.actions)
-    log_prob = discrete_log_prob(law, batch.next_states.expand(*law.batch_shape, -1))
-    return (-log_prob).masked_fill(batch.terminated, 0.0)
