@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 from stable_baselines3 import PPO
-from toys import ACTIONS, OBSERVATIONS, Known, box, chain, known_world, transitions
+from toys import ACTIONS, OBSERVATIONS, Known, box, chain, discrete, known_world, transitions
 
 from vaml import Codec, ModelEnv, ModelVectorEnv, VamlError, World
 from vaml.diagnostics import measure_horizon
@@ -17,7 +17,7 @@ from vaml.envs import make_env, run_episodes
 from vaml.envs.invariants import Invariants
 from vaml.envs.make import time_limit_of
 from vaml.envs.sb3 import ModelVecEnv
-from vaml.models import Gaussian
+from vaml.models import Encoder, Gaussian, Shifted
 
 STILL = np.zeros(1, np.float32)
 
@@ -77,7 +77,7 @@ def test_the_checker_passes_for_a_world_that_is_trusted_for_one_step():
 
 @pytest.mark.parametrize(
     ("drift", "scale", "horizons"),
-    [(0.0, 1.0, [40]), (1.0, 1.0, range(1, 4)), (0.0, 1e-6, [1]), (0.0, 3.0, [1])],
+    [(0.0, 1.0, [21]), (1.0, 1.0, range(1, 4)), (0.0, 1e-6, [1]), (0.0, 3.0, [1])],
     ids=["exact", "biased", "too sure", "too unsure"],
 )
 def test_the_horizon_counts_the_error_beyond_the_tasks_noise(drift, scale, horizons):
@@ -89,6 +89,15 @@ def test_the_horizon_counts_the_error_beyond_the_tasks_noise(drift, scale, horiz
     data = transitions(now, 0 * now, then, now[:, 0], truncated=torch.arange(2000) % 40 == 39)
     model = Known(box(1), box(1), lambda x, a: x / 2 + drift, scale)
     assert measure_horizon(known_world(model, lambda x, a: x[:, 0]), data) in horizons
+
+
+def test_noise_among_finite_states_does_not_shorten_episodes():
+    """An untrained model draws each state at random, as the task does."""
+    coins = torch.randint(2, [2001, 1]).float()
+    ends = torch.arange(2000) % 40 == 39
+    data = transitions(coins[:-1], 0 * coins[1:], coins[1:], coins[:-1, 0], truncated=ends)
+    world = known_world(Gaussian(discrete(2), box(1)), lambda x, a: x[:, 0])
+    assert measure_horizon(world, data) == 40
 
 
 def test_simulations_keep_the_identities_that_real_states_obey():
@@ -118,6 +127,16 @@ def test_an_episode_starts_at_a_given_state():
     for options, message in [({"state": [2, 0]}, "must lie in"), ({"start": 0}, "'start'")]:
         with pytest.raises(VamlError, match=message):
             ModelEnv(untrained("box")).reset(options=options)
+
+
+def test_a_given_state_starts_a_history():
+    encoder = Encoder(*(codecs := (box(2), box(1, 1.0))), history=3)
+    model = Gaussian(encoder.window.new, encoder.window.known_with_action)
+    world = World(Shifted(model, *codecs, 3), encoder=encoder, time_limit=5)
+    states = torch.randn(20, 2)
+    world.calibrate(transitions(states[:-1], torch.zeros(19, 1), states[1:]))
+    start, _ = ModelEnv(world, horizon=3).reset(options={"state": [0.5, -2.0]})
+    assert start.tolist() == [0.5, -2.0]
 
 
 def test_the_spec_pickles_takes_options_and_names_a_saved_world(tmp_path):

@@ -17,7 +17,7 @@ TOLERANCE = 0.25
 """Simulated rewards count as accurate while their error is below this share of their spread."""
 
 _ROWS, _ROLLOUTS, _COPIES, _DRAWS = 1024, 256, 4, 19
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS, _EXCUSES = 2.5, 20
 
 
 class Diagnosis(NamedTuple):
@@ -78,8 +78,9 @@ def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
     """The reward's error along simulations that replay real actions, as a share of its spread.
 
     Each real stretch is simulated several times, and only the error beyond the simulations' own
-    noise counts. A terminated episode pays zero from then on, so ending too early or too late is
-    an error.
+    noise counts. But no continuous state comes up twice, so there a model's error can pass for
+    noise, which therefore excuses only 20 steps. A terminated episode pays zero from then on, so
+    ending too early or too late is an error.
     """
     generator = torch.Generator(world.device).manual_seed(0)
     everywhere = torch.arange(data.rows, device=world.device)
@@ -90,14 +91,18 @@ def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
     unit = unit.where(unit > 0, data.rewards.abs().max()).clamp(min=1e-12)
     states = world.encoder(data.states[rows]).repeat(_COPIES, 1)
     alive, known = (torch.ones_like(rows, dtype=torch.bool) for _ in range(2))
-    simulating = alive.repeat(_COPIES, 1)
+    simulating, excused = alive.repeat(_COPIES, 1), 0
     for _ in range(world.time_limit or 1000):
         if not alive.any():
             return
         step = world.step(states, data.actions[rows].repeat(_COPIES, 1), generator)
         simulated = step.rewards.view_as(simulating).where(simulating, 0.0)
         real, counted = data.rewards[rows].where(alive, 0.0), known & (alive | simulating.any(0))
-        yield float((_beyond_noise(simulated[:, counted], real[counted]) / unit).nan_to_num(1e6))
+        simulated, real = simulated[:, counted] / unit, real[counted] / unit
+        whole = _rms(simulated - real)
+        excused += not (whole <= TOLERANCE or world.states.finite)
+        error = _beyond_noise(simulated, real) if excused <= _EXCUSES else whole
+        yield float(error.nan_to_num(1e6))
         known &= ~(alive & ends[rows] & ~data.terminated[rows])
         alive &= ~ends[rows]
         simulating &= ~step.terminated.view_as(simulating)
