@@ -64,7 +64,7 @@ def run(task: dict[str, Any], method: str, options: dict[str, Any], seed: int) -
     return {"curve": curve.points, "cpu_seconds": time.process_time() - start - curve.seconds}
 
 
-@hydra.main(".", "benchmark", version_base="1.3")
+@hydra.main(".", "agents", version_base="1.3")
 def main(config: DictConfig) -> None:
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
