@@ -127,6 +127,15 @@ def test_a_seed_decides_the_run_and_learning_goes_on(settings, brief_first_fit):
     assert torch.equal(run(), run())
 
 
+def test_discrete_observations_reach_the_agent_as_it_stores_them(brief_first_fit):
+    agent, dyna = agent_in(make_env("FrozenLake-v1"), DQN), quick()
+    agent.learn(35, dyna)
+    for simulated, real in zip(
+        dyna.replay.sample(4)[:2], agent.replay_buffer.sample(4), strict=False
+    ):
+        assert (simulated.shape, simulated.dtype) == (real.shape, real.dtype)
+
+
 def test_dqns_target_follows_the_further_updates(brief_first_fit, monkeypatch):
     monkeypatch.setattr(callback, "_TARGET_PERIOD", 40)
     agent, dyna = agent_in(Tank(discrete=True), DQN), quick()
@@ -159,7 +168,7 @@ class Extractor(FlattenExtractor):
         (lambda: PPO("MlpPolicy", Tank(), device="cpu"), {}, "not PPO"),
         (lambda: agent_in(Tank(), CrossQ), {}, "not CrossQ"),
         (lambda: agent_in(Tank(discrete=True), QRDQN), {}, "not QRDQN"),
-        (lambda: agent_in(Tank(), replay_buffer_class=Own), {}, "what a Own"),
+        (lambda: agent_in(Tank(), replay_buffer_class=Own), {}, "would bypass"),
         (
             lambda: agent_in(
                 Tank(),

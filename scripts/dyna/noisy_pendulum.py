@@ -18,4 +18,4 @@ class NoisyPendulum(PendulumEnv):
         return super().step(action)
 
 
-gymnasium.register("NoisyPendulum-v0", NoisyPendulum, max_episode_steps=200)
+gymnasium.register("NoisyPendulum-v0", f"{__name__}:NoisyPendulum", max_episode_steps=200)

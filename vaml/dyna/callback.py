@@ -80,6 +80,7 @@ class Dyna(BaseCallback):
             raise VamlError("The lasso cannot reach past a custom extractor. Leave sparsity out.")
         critic = CriticValue(model.policy)
         n_steps = max(model.n_steps, _DQN_STEPS if isinstance(model, DQN) else 1)
+        usual: dict[str, Any] = {"exploration": EXPLORATION, "n_steps": n_steps}
         self.replay = ModelReplay(
             model.observation_space,
             model.action_space,
@@ -87,7 +88,7 @@ class Dyna(BaseCallback):
             value=lambda states: critic(self._normalised(states)),
             device=model.device,
             gamma=model.gamma,
-            **{"exploration": EXPLORATION, "n_steps": n_steps} | self.options,
+            **usual | self.options,
         )
         if not (self.model_updates or self.world.calibrated or self.replay.real_share == 1):
             raise VamlError("model_updates=0 needs a trained world. Give world=.")
@@ -208,7 +209,7 @@ def _check_agent(model: Any) -> None:
         raise VamlError(
             f"Dyna serves SAC, TD3, DDPG, DQN and TQC, not {name}. Train that in a vaml.ModelEnv."
         )
-    buffer = model.replay_buffer
+    buffer: Any = model.replay_buffer
     if type(buffer) not in (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
         raise VamlError(
             f"Simulated steps would bypass what a {type(buffer).__name__} does to real ones. "
