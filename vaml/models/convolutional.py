@@ -59,6 +59,8 @@ class ConvEncoder(LatentEncoder):
     that is 48 or more.
     """
 
+    learns_from_value = False
+
     def __init__(
         self,
         observations: Codec,
@@ -66,7 +68,7 @@ class ConvEncoder(LatentEncoder):
         width: int = 128,
         channels: int = 32,
         shift: int | None = None,
-        prediction: float = 0.03,
+        prediction: float = 0.05,
         sparsity: float = 4.0,
         averaging: float = 0.05,
         actions: Codec | None = None,
@@ -154,6 +156,8 @@ class _Others:
 
 class _Reader(Network):
     """Windows `[..., W]` → `[..., size]`: a network over all trunks' features and the rest."""
+
+    pace = 0.2  # At the full learning rate, states jitter by as much as one step changes them.
 
     def __init__(
         self,

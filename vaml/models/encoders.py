@@ -26,6 +26,9 @@ class Encoder(nn.Module):
     prediction = 1.0
     """The share of the transition model's gradient that reaches the encoder."""
 
+    learns_from_value = True
+    """Whether a planner may pass its value's gradient to the encoder."""
+
     reconstructs = False
     """Whether pictures' reconstruction trains the encoder. A likelihood loss turns that on."""
 

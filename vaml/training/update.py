@@ -24,7 +24,7 @@ class Update:
         self.agent, self.objective = agent, objective
         optimizers = adam(agent.world, learning_rate), agent.planner.optimizer()
         self.optimizers = [optimizer for optimizer in optimizers if optimizer]
-        self._rates = [optimizer.param_groups[0]["lr"] for optimizer in self.optimizers]
+        self._rates = [[group["lr"] for group in each.param_groups] for each in self.optimizers]
         self._dynamics = trainable(agent.world.model) + trainable(agent.world.heads)
         self._plan: Callable[..., Any] = agent.planner.update
         self._fit: Callable[..., Any] = objective.forward
@@ -47,8 +47,9 @@ class Update:
             if loss is not None:
                 total, losses[name] = total + loss, loss
         backward(total)
-        for optimizer, rate in zip(self.optimizers, self._rates, strict=True):
-            optimizer.param_groups[0]["lr"] = pace * rate
+        for optimizer, rates in zip(self.optimizers, self._rates, strict=True):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = pace * rate
             optimizer.step()
             optimizer.zero_grad()
         return losses
