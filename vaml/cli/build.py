@@ -51,7 +51,7 @@ def build_loop(config: Config, given: Collection[str] = (), saved: Path | None =
     has_rewards = not episodes or episodes.has_rewards or reward is not None
     if not has_rewards:
         make = None
-        _learn_dynamics_alone(config, given)
+        _learn_dynamics_alone(config, given, stays_bytes)
     elif episodes and data and not episodes.has_rewards:
         data = data._replace(rewards=pay(reward, *data[:2], data.next_states).detach())
     _resolve_auto(config, observations, actions, data)
@@ -137,7 +137,7 @@ def _task(
     return observation_codec(spaces[0]), action_codec(spaces[1]), time_limit
 
 
-def _learn_dynamics_alone(config: Config, given: Collection[str]) -> None:
+def _learn_dynamics_alone(config: Config, given: Collection[str], pictures: bool) -> None:
     """Without rewards nothing has a value, so there is no planner, and likelihood is the loss."""
     if config["steps"] or (among(given, ["planner"]) and config["planner"]["name"] != "random"):
         raise VamlError(
@@ -148,7 +148,8 @@ def _learn_dynamics_alone(config: Config, given: Collection[str]) -> None:
     has_value = config["critic"] or config["features"]["name"] != "planner"
     if list(config["loss"]) == ["vaml"] and not (has_value or among(given, ["loss"])):
         config["loss"] = {"mle": {"name": "likelihood", "weight": 1.0}}
-    if config["encoder"]["name"] == "auto":  # A latent state keeps what rewards depend on.
+    # A latent state keeps what rewards depend on, unless it reconstructs pictures.
+    if config["encoder"]["name"] == "auto" and not pictures:
         config["encoder"]["name"] = "none"
 
 
