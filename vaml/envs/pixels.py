@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch.nn import functional
 
-from vaml.errors import VamlError, check_limit
+from vaml.errors import VamlError, check_limit, install_hint
 from vaml.spaces.pictures import is_picture
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114])
@@ -32,7 +32,10 @@ class Pixels(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
-        drawn = np.array(self.env.render(), order="C")
+        try:
+            drawn = np.array(self.env.render(), order="C")
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise VamlError(f"Cannot render: {error}. {install_hint('video')}") from error
         drawn = 255 * drawn if drawn.dtype.kind == "f" else drawn
         frame = torch.from_numpy(drawn.astype(np.uint8, copy=False)).permute(2, 0, 1)
         small = functional.interpolate(frame[None], self.size, mode="bilinear", antialias=True)
