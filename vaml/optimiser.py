@@ -10,10 +10,18 @@ from torch import Tensor, nn
 def adam(module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
     """AdamW. After each step, every submodule with `after_update(learning_rate)` has it called.
 
-    That is where networks shrink their inputs, scales drift and running averages follow.
+    That is where networks shrink their inputs, scales drift and running averages follow. A
+    submodule with a `pace` learns at that multiple of the learning rate.
     """
+    paces = {
+        p: part.pace for part in module.modules() if hasattr(part, "pace") for p in trainable(part)
+    }
+    groups: dict[float, list[nn.Parameter]] = {1.0: []}
+    for parameter in trainable(module):
+        groups.setdefault(paces.get(parameter, 1.0), []).append(parameter)
+    rates = [{"params": weights, "lr": pace * learning_rate} for pace, weights in groups.items()]
     optimizer = torch.optim.AdamW(
-        trainable(module), learning_rate, (0.9, 0.99), eps=1e-12, weight_decay=0.01, fused=True
+        rates, learning_rate, (0.9, 0.99), eps=1e-12, weight_decay=0.01, fused=True
     )
     hooks = [getattr(part, "after_update", None) for part in module.modules()]
 
