@@ -64,29 +64,43 @@ def test_a_journal_writes_each_step_a_few_times_and_loses_none(tmp_path, monkeyp
         list(Journal(tmp_path).read())
 
 
-def after_episodes(returns):
+def after_trials(trials):
+    """The trial whose weights are saved, or None for the newest weights."""
     best, agent = BestAgent(), torch.nn.Linear(1, 1)
-    for number, total in enumerate(returns):
-        torch.nn.init.constant_(agent.bias, number)
-        best.record(agent, total, 1000)
-    return best.stand_in["bias"].item()
+    for number, returns in enumerate(trials):
+        agent.bias.data.fill_(number)
+        best.record(agent, returns, 1000)
+    return best.stand_in and best.stand_in["bias"].item()
 
 
-def test_the_best_agent_stands_in_after_a_collapse_but_not_after_a_recovery():
-    climb = [2000, 2400, 3000, 3100, 3050]
-    assert after_episodes([*climb, 3030]) == 5
-    assert after_episodes([*climb, 1200, 1100]) == 4
-    assert after_episodes([*climb, 1200, 3040, 3020, 3030]) == 8
+def test_after_a_collapse_only_weights_that_did_well_in_a_trial_are_saved():
+    climb = [[2000, 2050], [2400, 2450], [3100, 3120], [3090, 3110]]
+    assert after_trials(climb) is None
+    assert after_trials([*climb, [1200, 1100]]) == 3
+    assert after_trials([*climb, [1200, 1100], [3100, 3110]]) == 5
+    assert after_trials([*climb, [1200, 1100], [3300, 1000]]) == 3
 
 
 def test_bad_luck_brings_back_no_old_agent():
-    assert after_episodes([0, 900, 0, 900, 0, 900, 0, 900, 900, 900, 0, 900]) == 11
+    assert after_trials([[0, 900], [900, 0], [900, 900], [0, 900], [900, 0]]) is None
 
 
 def test_a_collapsed_run_ends_with_its_best_agent():
     loop = loop_on(steps=10, updates=2)
-    loop.best.stand_in = {name: 0 * x for name, x in loop.agent.planner.state_dict().items()}
+    loop.best.best_weights = {name: 0 * x for name, x in loop.agent.planner.state_dict().items()}
+    loop.best.has_collapsed = True
     assert not fit(loop).agent.planner.policy.average.first.any()
+
+
+def test_a_trial_plays_the_saved_policy_itself(monkeypatch):
+    monkeypatch.setattr("vaml.training.selection._FIRST_STEP", 200)
+    monkeypatch.setattr("vaml.training.selection._STEPS", 1)
+    loop = fit(loop_on("Pendulum-v1", steps=820, updates=10, ratio=0.05))
+    assert loop.best.trial_steps == 400
+    loop.agent.planner.load_state_dict(loop.best.best_weights)
+    steps = loop.replay.take(torch.arange(400, 800))
+    torch.testing.assert_close(loop.agent.planner.act(None, steps.states), steps.actions)
+    assert loop.best.best == pytest.approx(steps.rewards.sum().item() / 2, rel=1e-4)
 
 
 def test_updates_follow_the_ratio_and_come_between_steps():

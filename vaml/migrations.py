@@ -65,6 +65,13 @@ def _rename(state: State, prefixes: dict[str, str]) -> None:
             state[new + name.removeprefix(old)] = state.pop(name)
 
 
+def migrate_loop(version: int, state: dict[str, Any]) -> None:
+    """Format 2 scored noisy episodes, which trials cannot be held against. Its choice is kept."""
+    if version == 2 and "stand_in" in state["best"]:
+        chosen = state["best"]["stand_in"]
+        state["best"] = {"best_weights": chosen, "has_collapsed": chosen is not None}
+
+
 def migrate_run(config: dict[str, Any]) -> None:
     """Bring a run's stored options up to date, in place. Format 1 knew no encoder."""
     if "encoder" in config:

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from vaml.agent import Agent
-from vaml.envs.play import Play, Row, Situation, start_episode, take_step
+from vaml.envs.play import Play, Row, Situation, acting, start_episode, take_step
 from vaml.envs.vector import Instances
 
 SAVE_SECONDS = 5.0
@@ -34,20 +34,22 @@ class Collector:
         self._env: gymnasium.Env | None = None
         self._waited = 0.0
 
-    def play(self, agent: Agent, most: int, rng: np.random.Generator) -> Iterator[Row]:
+    def play(
+        self, agent: Agent, most: int, rng: np.random.Generator, explores: bool = True
+    ) -> Iterator[Row]:
         """One episode, cut short after `most` steps."""
         seed, stored = int(rng.integers(2**32)), bool(self.backlog)
         now = Situation(None, None, None) if stored else start_episode(self.env, seed)
         agent.reset()
+        act = acting(partial(agent.explore, rng=rng) if explores else agent)
         self.playing, self._waited = True, 0.0
         for left in reversed(range(most)):
             if stored:
                 row = self.backlog.popleft()
-                agent.explore(row.observation, rng, row.action_mask, now.reward)
+                act(Situation(row.observation, row.action_mask, now.reward))
                 now = now._replace(reward=row.reward)
             else:
-                action = agent.explore(now.observation, rng, now.action_mask, now.reward)
-                row, now = self._step(now, action)
+                row, now = self._step(now, act(now))
             row = row._replace(truncated=row.truncated or not (left or row.terminated))
             if not stored:
                 self.unsaved[self.steps] = row
@@ -60,6 +62,11 @@ class Collector:
             if row.terminated or row.truncated:
                 break
         self.playing = False
+
+    @property
+    def plays_afresh(self) -> bool:
+        """Whether the next episode will come from the agent as it is now."""
+        return True
 
     @property
     def catching_up(self) -> bool:
@@ -100,10 +107,16 @@ class VectorCollector(Collector):
         self.budget, self._open = budget, partial(Instances, make_env, envs, vectorize)
         self._instances: Instances | None = None
 
-    def play(self, agent: Agent, most: int, rng: np.random.Generator) -> Iterator[Row]:
+    @property
+    def plays_afresh(self) -> bool:
+        return not self.backlog
+
+    def play(
+        self, agent: Agent, most: int, rng: np.random.Generator, explores: bool = True
+    ) -> Iterator[Row]:
         self.playing = True
         if not self.backlog:
-            self._collect(agent, most, rng)
+            self._collect(agent, most, rng, explores)
         for left in reversed(range(most)):
             row = self.backlog.popleft()
             self.steps += 1
@@ -117,9 +130,9 @@ class VectorCollector(Collector):
         if instances:
             instances.close()
 
-    def _collect(self, agent: Agent, most: int, rng: np.random.Generator) -> None:
+    def _collect(self, agent: Agent, most: int, rng: np.random.Generator, explores: bool) -> None:
         self._instances = self._instances or self._open()
-        play, saved_at = Play(self._instances, agent, rng), time.monotonic()
+        play, saved_at = Play(self._instances, agent, rng if explores else None), time.monotonic()
         seeds = iter(rng.integers(2**32, size=self._instances.count).tolist())
         try:
             for _ in range(most):

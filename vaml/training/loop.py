@@ -140,20 +140,46 @@ class Loop(lightning.LightningModule):
         return -1
 
     def training_step(self, batch: int) -> None:
-        """One episode, with updates on the way; or offline, a stretch of updates."""
+        """One episode with updates on the way, or a trial; or offline, a stretch of updates."""
+        planner = self.agent.planner
         if not self.steps:
-            return self._learn([1.0] * int(np.ceil(min(_BLOCK, (1 - _SETTLING) * self.updates))))
+            self._learn([1.0] * int(np.ceil(min(_BLOCK, (1 - _SETTLING) * self.updates))))
+        elif planner.improves_online and planner.guided and self._is_time_for_trial:
+            self._try_out()
+        else:
+            self._play(learning=True)
+
+    @property
+    def _is_time_for_trial(self) -> bool:
+        return self.best.is_due(self.env_steps) and self.collector.plays_afresh
+
+    def _try_out(self) -> None:
+        first, returns = self.env_steps, list[float]()
+        while not (
+            self.best.suffices(len(returns), self.env_steps - first) and self.collector.plays_afresh
+        ):
+            returns.append(self._play(learning=False))
+            if self.finished:  # The last episode was cut short.
+                return
+        self.best.record(self._actor, returns, self.env_steps - first)
+        self._catch_up()
+
+    def _play(self, learning: bool) -> float:
+        """Play an episode into the replay, and give its return."""
         most = min(max(1000, self.env_steps // 2), self.steps - self.env_steps)
-        rows, total, length, guided = list[Row](), 0.0, 0, self.agent.planner.guided
-        for row in self.collector.play(self.agent, most, self._reseed()):
+        rows, total = list[Row](), 0.0
+        for row in self.collector.play(self.agent, most, self._reseed(), explores=learning):
             rows.append(row)
-            total, length, taken = total + row.reward, length + 1, self.env_steps - self._first_step
-            if self.round and taken % _BLOCK == 0:
+            total += row.reward
+            if learning and self.round and (self.env_steps - self._first_step) % _BLOCK == 0:
                 self._remember(rows)
-                self._learn([1.0] * (int((1 - _SETTLING) * self._ratio * taken) - self._made))
+                self._catch_up()
         self._remember(rows)
-        if guided and self.agent.planner.improves_online and not self.finished:
-            self.best.record(self._actor, total, length)
+        return total
+
+    def _catch_up(self) -> None:
+        due = (1 - _SETTLING) * self._ratio * (self.env_steps - self._first_step)
+        self._learn([1.0] * (int(due) - self._made))
 
     def as_saved(self) -> AbstractContextManager[None]:
         """Within this, the agent has the weights that did well in training."""

@@ -7,42 +7,49 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-_EPISODES, _STEPS = 3, 2000  # The least that a stretch of episodes holds.
+_FIRST_STEP = 5000  # Until then every step is needed for exploring.
+_SHARE = 0.3  # Of the later steps.
+_EPISODES, _STEPS = 2, 500  # The least that a trial holds.
 
 
 class BestAgent:
-    """Chooses the weights to save by the training episodes that they played.
+    """Chooses the weights to save by trials: training episodes without noise or updates.
 
-    Those are the weights that ended the last episode, unless the last stretch of episodes is
-    clearly worse than the best one: by twice what luck explains, and by a fiftieth of all that was
-    gained. Then they are the weights that ended the best stretch.
+    A trial is clearly worse than the best one if it falls short by twice what luck explains, and
+    by a fiftieth of all that was gained. Until one is, the newest weights are saved. After that
+    untried weights are a gamble, and `stand_in` is the newest that were not clearly worse.
     """
 
     def __init__(self) -> None:
-        self.stretch: list[tuple[float, int]] = []  # Returns and lengths.
-        self.variance = 0.0  # Of a return, from the differences between recent neighbours.
+        self.trial_steps = 0
+        self.variance = 0.0  # Of one policy's returns, over recent trials.
         self.worst, self.best, self.best_floor = np.inf, -np.inf, -np.inf
+        self.has_collapsed = False
         self.best_weights: dict[str, Tensor] | None = None
-        self.stand_in: dict[str, Tensor] | None = None  # None until there is a whole stretch.
 
-    def record(self, agent: nn.Module, total: float, length: int) -> None:
-        """Count an episode that the agent has just played to its end."""
-        if self.stretch:
-            self.variance += 0.1 * ((total - self.stretch[-1][0]) ** 2 / 2 - self.variance)
-        self.stretch.append((total, length))
-        steps = sum(length for _, length in self.stretch)
-        while len(self.stretch) > _EPISODES and steps - self.stretch[0][1] >= _STEPS:
-            steps -= self.stretch.pop(0)[1]
-        if len(self.stretch) < _EPISODES or steps < _STEPS:
-            return
-        returns = np.array([total for total, _ in self.stretch])
-        mean, error = float(returns.mean()), float(returns.std(ddof=1) / len(returns) ** 0.5)
-        self.worst = min(self.worst, mean)
-        latest = copy_of_state(agent)
-        if mean - error > self.best_floor:  # A steady stretch beats one with a lucky episode.
-            self.best, self.best_floor, self.best_weights = mean, mean - error, latest
+    @property
+    def stand_in(self) -> dict[str, Tensor] | None:
+        return self.best_weights if self.has_collapsed else None
+
+    def is_due(self, steps: int) -> bool:
+        return self.trial_steps < _SHARE * (steps - _FIRST_STEP)
+
+    def suffices(self, episodes: int, steps: int) -> bool:
+        return episodes >= _EPISODES and steps >= _STEPS
+
+    def record(self, agent: nn.Module, returns: list[float], steps: int) -> None:
+        """Count a trial that the agent has just played."""
+        mean, variance = float(np.mean(returns)), float(np.var(returns, ddof=1))
+        self.variance += (0.3 if self.trial_steps else 1) * (variance - self.variance)
+        self.trial_steps, self.worst = self.trial_steps + steps, min(self.worst, mean)
+        floor = mean - (variance / len(returns)) ** 0.5
+        if floor > self.best_floor:  # A steady trial beats one with a lucky episode.
+            self.best, self.best_floor = mean, floor
         margin = max(2 * (self.variance / len(returns)) ** 0.5, 0.02 * (self.best - self.worst))
-        self.stand_in = self.best_weights if mean < self.best - margin else latest
+        if mean < self.best - margin:
+            self.has_collapsed = True
+        elif floor >= self.best_floor - margin / 2:
+            self.best_weights = copy_of_state(agent)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
