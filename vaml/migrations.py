@@ -5,6 +5,7 @@ on. It changes both in place, so that the module answers as it did when it was s
 """
 
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -66,10 +67,12 @@ def _rename(state: State, prefixes: dict[str, str]) -> None:
 
 
 def migrate_loop(version: int, state: dict[str, Any]) -> None:
-    """Format 2 scored noisy episodes, which trials cannot be held against. Its choice is kept."""
-    if version == 2 and "stand_in" in state["best"]:
-        chosen = state["best"]["stand_in"]
-        state["best"] = {"best_weights": chosen, "has_collapsed": chosen is not None}
+    """Format 2 scored noisy episodes, which trials cannot be held against. A stand-in is kept."""
+    if version == 2:
+        old = state["best"]
+        stands_in = old["stand_in"] is not None and old["stand_in"] is old["best_weights"]
+        is_stale = stands_in and fmean(total for total, _ in old["stretch"]) < old["best"] - 1e-6
+        state["best"] = {"best_weights": old["stand_in"], "has_collapsed": is_stale}
 
 
 def migrate_run(config: dict[str, Any]) -> None:
