@@ -17,6 +17,7 @@ from vaml.networks import Network, aim_smoothing
 from vaml.optimiser import adam
 from vaml.planners import FittedValueIteration
 from vaml.planners.risk import utility
+from vaml.planners.tabular import constant_hazard
 
 WHOLE = f"{QUICK} planner.gamma=1"
 
@@ -108,6 +109,13 @@ def test_a_discrete_policy_takes_the_best_mean_and_not_the_likeliest_winner():
         optimizer.step()
         optimizer.zero_grad()
     assert planner.act(world, torch.zeros(1, 1)) == 0
+
+
+def test_a_hazard_is_pooled_only_if_it_is_the_same_everywhere():
+    pairs = torch.randint(50, [5000])
+    assert constant_hazard(pairs, torch.rand(5000) < 0.02) == pytest.approx(0.02, abs=0.006)
+    assert constant_hazard(pairs, torch.rand(5000) < 0.1 * (pairs / 50) ** 4) is None
+    assert constant_hazard(pairs, pairs == 7) is None
 
 
 @pytest.mark.parametrize("gamma", [1.0, 0.9])

@@ -27,6 +27,20 @@ def is_enumerable(states: Codec, actions: Codec) -> bool:
     return states.finite and actions.finite and states.count**2 * actions.count <= _MOST_ENTRIES
 
 
+def constant_hazard(pairs: Tensor, terminated: Tensor) -> float | None:
+    """The rate of termination, if Pearson's test finds it alike in all pairs of state and action.
+
+    Chance differences between pairs would otherwise be multiplied by a whole episode's value.
+    """
+    _, cells, visits = pairs.unique(return_inverse=True, return_counts=True)
+    rate, freedom = terminated.float().mean(), len(visits) - 1
+    if terminated.sum() < 20 or terminated.all() or len(pairs) < 5 * len(visits):
+        return None
+    misses = torch.zeros_like(visits).index_add(0, cells, terminated.long()) - rate * visits
+    statistic = (misses.square() / (visits * rate * (1 - rate))).sum()
+    return float(rate) if statistic < freedom + 4 * (2 * freedom) ** 0.5 else None
+
+
 @register("planner", "tabular")
 class TabularValueIteration(Planner):
     """Solves the model exactly, over all states and actions.
@@ -67,6 +81,7 @@ class TabularValueIteration(Planner):
     def prepare(self, world: World, data: Transitions) -> None:
         pairs = self.states.index(data.states), self.actions.index(data.actions)
         self.counts.zero_().index_put_(pairs, self.counts.new_ones(()), accumulate=True)
+        self._hazard = constant_hazard(pairs[0] * self.actions.count + pairs[1], data.terminated)
         lifetime = self.lifetime(world, data)
         self._worst = value_bounds(data.rewards, lifetime)[0].item()
         self._steps = round(lifetime) if self.gamma == 1 else None
@@ -78,9 +93,7 @@ class TabularValueIteration(Planner):
         super().finish(world)
         states = self.states.enumerate().to(self.every)[:, None]
         actions = self.every.expand(len(states), -1, -1)
-        rewards, continuation, law = world.lookahead(
-            self.features, states, actions, self.noise[:, None]
-        )
+        rewards, continuation, law = self.lookahead(world, states, actions)
         known, allowed = self.usable(world)
         # A softmax leaves a little mass on states never seen, whose extreme values would swamp it.
         law = functional.normalize(law * known.any(-1), 1, -1)
@@ -100,6 +113,14 @@ class TabularValueIteration(Planner):
         within_masks = FiniteMDP(hopeful.rewards.where(allowed, -torch.inf), hopeful.transitions)
         values = within_masks.value_iteration(gamma, 1e-3, steps=sweeps).amax(-1)
         self.hopes.copy_(hopeful.backup(values, gamma) - bonus)
+
+    def lookahead(self, world: World, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        """Mean rewards `[...]`, continuation `[...]`, and the probabilities of x' `[..., S]`."""
+        noise = self.noise.view(len(self.noise), *[1] * (actions.ndim - 1), -1)
+        rewards, continuation, law = world.lookahead(self.features, states, actions, noise)
+        if self._hazard is not None:
+            continuation = torch.full_like(continuation, 1 - self._hazard)
+        return rewards, continuation, law
 
     def usable(self, world: World) -> tuple[Tensor, Tensor]:
         """The pairs whose model is relied on, and those that the masks allow, each `[S, A]`."""

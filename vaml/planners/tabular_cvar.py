@@ -69,7 +69,7 @@ class TabularCVaR(RiskAverse):
         paid, moves = [], []
         for chunk in pairs.split(_PAIRS):
             states, actions = every[chunk[:, 0]], self.base.every[chunk[:, 1]]
-            _, going_on, law = world.lookahead(self.features, states, actions, self.noise)
+            _, going_on, law = self.base.lookahead(world, states, actions)
             probs, successors = (law * seen).topk(min(_SUCCESSORS, len(every)))
             probs *= going_on[:, None] / probs.sum(-1, keepdim=True).clamp(min=1e-12)
             # The last place of each row stands for termination.
