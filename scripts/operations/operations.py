@@ -60,7 +60,7 @@ def inventory(config: DictConfig, seed: int) -> None:
 
 def near_optimal(config: DictConfig, seed: int) -> None:
     """The steps after which we, and MaskablePPO at its defaults, are within 2% of the optimum."""
-    for name in ("Queue", "Pricing"):
+    for name in config.near_optimal:
         task, folder = TASKS[name](), None
         mdp = exact.mdp_of(task)
         best = exact.mean_return(task, mdp, exact.best_for_the_mean(task, mdp))

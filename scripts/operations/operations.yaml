@@ -12,7 +12,8 @@ seeds: [31, 32, 33]
 out: runs/operations
 
 inventory_steps: [10000, 30000]
-ladder: [1000, 2000, 4000, 8000, 16000]  # Where an agent is checked against the optimum.
+near_optimal: [Queue, Pricing]
+ladder: [1000, 2000, 4000, 8000, 16000, 32000]  # Where an agent is checked against the optimum.
 ppo_steps: 100000
 taxi_steps: [4000, 8000]
 cvar_steps: 3000
