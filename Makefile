@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: setup run test test-slow lint
+.PHONY: setup run test test-slow lint docs
 
 setup: $(STAMP)
 
@@ -27,3 +27,7 @@ lint: $(STAMP)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(STAMP)
+	$(BIN)/pip install -c constraints.txt -e ".[docs]"
+	$(BIN)/mkdocs build --strict
