@@ -29,8 +29,8 @@ class Cautious(Planner):
 
     It clones the controller, and improves a `Ladder` of ever bolder policies in the world, once in
     `every` updates. Independent `judges` then replay the logged episodes under each. The agent
-    acts by the one whose gain over the clone is highest after `caution` standard errors are taken
-    off, or by the clone if none gains. Its `value` is that of the logged controller.
+    acts by the one that is best after `caution` standard errors are taken off, if that still beats
+    the clone. Its `value` is that of the logged controller.
     """
 
     stateless = sums_whole_episodes = True
@@ -126,7 +126,10 @@ class Cautious(Planner):
         self.ladder.spread_out()
 
     def _sure_gains(self, world: World) -> Tensor:
-        """Each rung's gain over the clone, less `caution` standard errors, `[1 + RUNGS]`."""
+        """The clone's gain over the log, and each rung's less `caution` standard errors.
+
+        The clone is no safe baseline: that of a controller with a memory may be unstable.
+        """
         log, rows = self.log, self.log.starts(self.gamma, _STARTS)
         rows = rows if len(rows) >= ENOUGH_EPISODES else log.draw(_STARTS // 4)
         rungs = torch.arange(1 + RUNGS, device=log.device).repeat_interleave(len(rows))
@@ -139,6 +142,7 @@ class Cautious(Planner):
         states = log.take(rows).states.repeat(1 + RUNGS, 1)
         played = self.judges.play(log, all_rungs, states, rows, horizon)
         returns = discounted(played, self.gamma).unflatten(1, (1 + RUNGS, -1))
-        gains = returns - returns[:, :1]  # [judges, 1 + RUNGS, N]
+        gains = returns - log.returns(rows, self.gamma, horizon)  # [judges, 1 + RUNGS, N]
         variance = gains.mean(2).var(0) + gains.mean(0).var(1) / len(rows)
+        variance[0] = 0
         return (gains.mean((0, 2)) - self.caution * variance.sqrt()).nan_to_num(-np.inf)

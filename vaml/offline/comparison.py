@@ -26,6 +26,7 @@ from vaml.offline.verdicts import Evidence, Figures
 from vaml.spaces import Window
 
 _MOST_STEPS, _MOST_STARTS, _KEPT_STEPS, _ATOMS = 200_000, 1000, 20_000, 256
+_REST = 1e-3
 Panel = NetworkPanel | TablePanel
 
 
@@ -95,7 +96,7 @@ def compare(
         candidate = Candidate(policy, episodes)
         log = _log_of(episodes, candidate)
         panel = _panel_for(log, candidate, updates)
-        horizon = log.horizon(gamma, time_limit or episodes.time_limit, rest=1e-3)
+        horizon = log.horizon(gamma, time_limit or episodes.time_limit, _REST)
         starts = log.starts(gamma, int(np.clip(_MOST_STEPS // horizon, 100, _MOST_STARTS)))
         evidence, steps = _evidence(log, panel, candidate, starts, gamma, horizon)
         most = min(_KEPT_STEPS, candidate.encoder.window.most_rows)
@@ -152,8 +153,9 @@ def _evidence(
     outside = min(outside + candidate.never_logged, 1.0)
     at_stake = log.reward_unit * outside + np.ptp(log.sample.rewards.numpy()) * outside**4
     unknown = float(outside * at_stake * discounts.sum() / len(states))
+    rest = gamma**horizon if gamma**horizon <= _REST else 0.0
     real, own = (x.unflatten(1, (-1, len(starts))).double().numpy() for x in (logged, returns))
-    return Evidence(real, own, outside, unknown, panel.varies), steps
+    return Evidence(real, own, outside, unknown, panel.varies, rest), steps
 
 
 def _logged_returns(log: Log, panel: Panel, starts: Tensor, gamma: float, horizon: int) -> Tensor:

@@ -32,6 +32,7 @@ class Evidence:
     outside: float  # The discounted share of the policy's steps that the log has nothing like.
     unknown: float  # By how much those steps may move its return.
     varies: bool  # Whether the logged actions vary given the state.
+    rest: float = 0.0  # The discount that was left where returns were cut for its fading.
 
     def figures(self, cvar: float, seed: int) -> dict[str, Figures]:
         """Those of "logged" and "policy" with 90% intervals, and of the "gain" with 95% ones."""
@@ -78,7 +79,9 @@ class Evidence:
             unknown = modelled * self.unknown / level**0.5
             low, high = np.quantile(errors[0], tail), np.quantile(errors[1], 1 - tail)
             value = float(own.judged.mean())
-            return value, (float(value + low - unknown), float(value + high + unknown))
+            cut = 2 * self.rest * value
+            low, high = low - unknown + min(cut, 0), high + unknown + max(cut, 0)
+            return value, (float(value + low), float(value + high))
 
         return {
             "logged": interval(logged, 0.05, False),
