@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vaml.errors import VamlError, check_limit, check_positive
 from vaml.spaces.codec import Codec
+from vaml.spaces.pictures import has_picture
 
 _LONGEST, _WIDEST = 256, 2_000_000
 _MOST_NUMBERS = 2**24
@@ -55,7 +56,8 @@ class Window:
     @property
     def most_rows(self) -> int:
         """How many windows to hold at once, which for pictures is only some hundreds."""
-        return max(_MOST_NUMBERS // self.codec.size, 16)
+        numbers = _MOST_NUMBERS // (2 if has_picture(self.observations.space) else 1)
+        return max(numbers // self.codec.size, 16)
 
     def join(self, frames: Sequence[Tensor], actions: Sequence[Tensor], ages: Tensor) -> Tensor:
         """Rows `[..., size]` from observations `[..., O]` and actions `[..., A]`, newest first.
