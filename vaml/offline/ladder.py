@@ -124,7 +124,8 @@ class Ladder(nn.Module):
         going_on, inside = self.gamma * outcome.continuation, (-log.beyond(visited[1:])).exp()
         rewards = outcome.mean_reward.clamp(max=log.sample.rewards.max() + log.reward_unit)
         rewards = rewards + going_on * (1 - inside) * value.worst
-        if (score := torch.stack(scores)).requires_grad:  # No gradient passes a discrete draw.
+        score, is_drawn = torch.stack(scores), ~log.trends.covers[world.states.continuous :]
+        if score.requires_grad and is_drawn.any():  # No gradient passes a discrete draw.
             values = value.value(visited.detach())[..., 0]
             surprise = rewards + going_on * values[1:] - values[:-1]
             rewards = rewards + (score - score.detach()) * (going_on * surprise).detach()

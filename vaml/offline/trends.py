@@ -16,11 +16,11 @@ _SELDOM, _MOST_EXPLAINED = 0.05, 0.5
 
 
 class Trends:
-    """x' - x = slopes · (x, a, 1) + noise, for the continuous coordinates that it `covers`.
+    """x' - x = slopes · (x, a, 1) + noise, for the coordinates that it `covers`.
 
-    Of those, it leaves over half the variance of the change, and curved functions explain no
-    more. One that seldom jumps, and does so whatever the others are, has no slopes: it is a switch
-    that something outside the log throws.
+    Those are continuous, it leaves over half the variance of their change, and curved functions
+    explain no more. It also covers a switch that something outside the log throws: a number or a
+    label that seldom changes, and does so whatever the others are. That has no slopes.
     """
 
     def __init__(self, data: Transitions, states: Codec, actions: Codec) -> None:
@@ -40,15 +40,17 @@ class Trends:
         is_noisy = left > (1 - _MOST_EXPLAINED) * data.rows * changes.var(0)
         self.covers = is_noisy & ~_explains(curved, design, changes)
 
-        is_switch = ~changes.any(0)
-        for column in ((changes != 0).sum(0) < _SELDOM * data.rows)[: states.continuous].nonzero():
-            jumps = torch.cat([changes[:, column], changes[:, column] != 0], -1)
-            own = design[:, [int(column), -1]]
-            is_switch[column] |= ~(
-                _explains(design, own, jumps) | _explains(curved, own, jumps)
-            ).any()
-        self.covers |= is_switch
         self.covers[states.continuous :] = False
+        is_switch = (changes != 0).sum(0) < _SELDOM * data.rows
+        owners = torch.repeat_interleave(
+            torch.tensor([1] * states.continuous + [*states.categories])
+        )
+        for column in (is_switch & changes.any(0)).nonzero()[:, 0].tolist():
+            jumps = torch.stack([changes[:, column], changes[:, column] != 0], -1)
+            own = design[:, [*(owners == column).nonzero()[:, 0].tolist(), -1]]
+            is_led = _explains(design, own, jumps) | _explains(curved, own, jumps)
+            is_switch[column] = ~is_led.any()
+        self.covers |= is_switch
         self.slopes = (self.slopes * ~is_switch).to(data.states)
         self.noise = ((left / data.rows).sqrt() * ~is_switch).to(data.states)
         self._root = torch.linalg.cholesky(torch.linalg.inv(_gram(design))).to(data.states)
