@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import stable_baselines3
 import torch
+from gymnasium.spaces import Dict
 from omegaconf import DictConfig, OmegaConf
 from scoring import score
 from stable_baselines3.common.callbacks import BaseCallback
@@ -54,8 +55,9 @@ def run(task: dict[str, Any], method: str, options: dict[str, Any], seed: int) -
     if "action_noise" in settings:
         ones = np.ones(env.action_space.shape or ())
         settings["action_noise"] = NormalActionNoise(0 * ones, settings["action_noise"] * ones)
-    agent = getattr(stable_baselines3, task["agent"])
-    agent = agent("MlpPolicy", env, seed=seed, device="cpu", **settings)
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, Dict) else "MlpPolicy"
+    algorithm = getattr(stable_baselines3, task["agent"])
+    agent = algorithm(policy, env, seed=seed, device="cpu", **settings)
     scorer = partial(score, make=make, episodes=task["episodes"])
     curve = Curve(scorer, task["every"], task["target"], task["steps"][method])
     dyna = [] if options is None else [Dyna(**options)]

@@ -7,7 +7,7 @@ seeds: [31, 32, 33]
 only: ""  # A pattern for task/method.
 out: runs/dyna
 
-methods:  # The options of Dyna.
+methods:  # The options of Dyna, if there is one.
   alone: null
   dyna: {}
   updates: {real_share: 1, model_updates: 0, sparsity: 0}  # As many updates, on real steps.
@@ -65,13 +65,13 @@ tasks:  # steps is each method's budget. A run stops at its first score of targe
     agent: SAC
     settings: ${small}
     env: {id: "shimmy:dm_control/cheetah-run-v0", repeat: 2}
-    steps: {alone: 9000, dyna: 3000, updates: 3000}
-    every: 3000
+    steps: {alone: 7500, dyna: 2500, updates: 2500}
+    every: 2500
     episodes: 5
     target: .inf
   default_sac: {<<: *pendulum, settings: {}, steps: {alone: 15000, dyna: 2000}}
   default_td3: {<<: *pendulum, agent: TD3, settings: {}, steps: {alone: 15000, dyna: 2000}}
-  default_dqn: {<<: *cartpole, settings: {}, steps: {alone: 50000, dyna: 8000}}
+  default_dqn: {<<: *cartpole, settings: {}, steps: {alone: 50000, dyna: 6000}}
 
 hydra:
   output_subdir: null
