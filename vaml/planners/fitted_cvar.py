@@ -27,6 +27,9 @@ class _OnBudgets(FittedValueIteration):
         super().__init__(Codec(spaces.Tuple([budgets, states.space])), actions, **options)
         self.cvar, self.limits = cvar, (-1.0, 1.0)
 
+    def starts(self, world: World, batch: Transitions) -> Tensor:
+        return batch.states
+
     def allowed(self, world: World, states: Tensor) -> Tensor | None:
         return world.allowed(states[..., 1:])
 

@@ -137,7 +137,7 @@ class FittedValueIteration(Planner):
     def update(self, world: World, batch: Transitions) -> Tensor:
         # A backup costs several model steps, so half of the states do; fewer if actions are many.
         many = isinstance(self.law, Categorical) and self.law.candidates > 4
-        states = _dealt(_starts(world, batch)[:: 4 if many else 2], world.model.members)
+        states = _dealt(self.starts(world, batch)[:: 4 if many else 2], world.model.members)
         outputs = self.value.network.online(states)[..., 0]
         slope = self.value.scale.slope(outputs)
         temperature = self.log_temperature.exp() * slope
@@ -189,6 +189,21 @@ class FittedValueIteration(Planner):
 
     def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
         return self._sample(masked(self.policy.average(states), allowed))[0]
+
+    def starts(self, world: World, batch: Transitions) -> Tensor:
+        """The states to back up. If V need not train the encoder, half are the model's own draws.
+
+        Real latent states fill a thin part of their space, and the model's fall beside it. V is read
+        there, so it should be fitted there too.
+        """
+        if world.encoder.learns_from_value:
+            return batch.states
+        with torch.no_grad():
+            drawn = draw(
+                world.model(batch.states, batch.actions, 0), torch.randn_like(batch.states)
+            )
+            starts = torch.stack([batch.next_states, drawn])
+            return batch.states.where(batch.terminated[:, None], starts).flatten(0, 1)
 
     def allowed(self, world: World, states: Tensor) -> Tensor | None:
         return world.allowed(states)
@@ -273,20 +288,6 @@ class FittedValueIteration(Planner):
 
     def _value(self, states: Tensor) -> Tensor:
         return self.value(states)[..., 0]
-
-
-def _starts(world: World, batch: Transitions) -> Tensor:
-    """The states to back up. If V need not train the encoder, half are the model's own draws.
-
-    Real latent states fill a thin part of their space, and the model's fall beside it. V is read
-    there, so it should be fitted there too.
-    """
-    if world.encoder.learns_from_value:
-        return batch.states
-    with torch.no_grad():
-        drawn = draw(world.model(batch.states, batch.actions, 0), torch.randn_like(batch.states))
-        starts = torch.stack([batch.next_states, drawn])
-        return batch.states.where(batch.terminated[:, None], starts).flatten(0, 1)
 
 
 def _dealt(states: Tensor, members: int) -> Tensor:
