@@ -191,10 +191,10 @@ class FittedValueIteration(Planner):
         return self._sample(masked(self.policy.average(states), allowed))[0]
 
     def starts(self, world: World, batch: Transitions) -> Tensor:
-        """The states to back up. If V need not train the encoder, half are the model's own draws.
+        """The states to back up. Unless V trains the encoder, half are the model's own draws.
 
-        Real latent states fill a thin part of their space, and the model's fall beside it. V is read
-        there, so it should be fitted there too.
+        Real latent states fill a thin part of their space, and the model's fall beside it. V is
+        read there, so it should be fitted there too.
         """
         if world.encoder.learns_from_value:
             return batch.states
