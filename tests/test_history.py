@@ -119,6 +119,7 @@ def test_a_log_of_positions_teaches_the_speed(vaml_command, drift_log):
         world.predict([[0.5]], [[0.0]])
 
 
+@pytest.mark.slow
 def test_a_run_with_a_history_resumes_as_if_unbroken(vaml_command):
     start = f"train env.id=Drift-v0 env.history=3 {TINY}"
     vaml_command(start, "steps=60 out=whole")
@@ -145,6 +146,7 @@ def test_a_markov_task_gets_no_advice_even_from_an_untrained_model(task, distrac
     assert not needs_history(vaml.World(Gaussian(*codecs)), played.transitions(*codecs))
 
 
+@pytest.mark.slow
 def test_returns_depend_on_the_history(vaml_command, drift_log):
     assert "change of state_0" in vaml_command("returns data=log.npz env.history=2 gamma=0.5")
     vaml_command("train env.id=FrozenLake-v1 env.history=2 steps=20 out=run", TINY)

@@ -1,5 +1,8 @@
 """From observations to the states that a model predicts, and back."""
 
+from collections.abc import Iterable
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -55,6 +58,17 @@ class Encoder(nn.Module):
     def transitions(self, steps: Transitions) -> Transitions:
         """Observed steps as steps between states."""
         return steps._replace(states=self(steps.states), next_states=self(steps.next_states))
+
+    def in_turn(self, pieces: Iterable[Transitions]) -> Transitions:
+        """Likewise for steps in pieces.
+
+        Each is joined at once. Many small results between large temporaries fragment the heap,
+        by gigabytes for pictures.
+        """
+        return reduce(
+            lambda *pair: Transitions(*map(torch.cat, zip(*pair, strict=True))),
+            map(self.transitions, pieces),
+        )
 
     def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor | None]:
         """Likewise, with gradients to the encoder from the first states, and the decoder's loss."""

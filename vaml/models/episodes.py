@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 
-from vaml.data import Episodes, Replay, arrays
+from vaml.data import Episodes, Replay
 from vaml.models.encoders import Encoder
 from vaml.spaces import Codec
 
@@ -28,9 +28,8 @@ def encoded(episodes: Episodes, encoder: Encoder, actions: Codec) -> Episodes:
     """The same steps, observing the encoder's states."""
     replay, count = Replay(encoder.observations, actions, encoder.window.length), len(episodes)
     replay.add_episodes(replace(episodes, has_next=None), count)  # type: ignore[arg-type]
-    steps = map(encoder.transitions, replay.in_pieces(torch.arange(count)))
-    decode = encoder.states.decode
-    now, then = arrays.concatenate([(decode(s.states), decode(s.next_states)) for s in steps])
+    steps = encoder.in_turn(replay.in_pieces(torch.arange(count)))
+    now, then = map(encoder.states.decode, (steps.states, steps.next_states))
     names = None if encoder.latent else encoder.window.names(episodes.state_names)
     return replace(
         episodes,

@@ -124,8 +124,7 @@ class World(nn.Module):
     @torch.no_grad()
     def encoded(self, pieces: Iterable[Transitions]) -> Transitions:
         """Observed steps, in pieces, as steps between states."""
-        steps = [self.encoder.transitions(piece.to(self.device)) for piece in pieces]
-        return Transitions(*map(torch.cat, zip(*steps, strict=True)))
+        return self.encoder.in_turn(piece.to(self.device) for piece in pieces)
 
     @torch.no_grad()
     def fit_random_rewards(self, data: Transitions, updates: int = 500) -> None:
