@@ -14,7 +14,8 @@ class Keep(gymnasium.ObservationWrapper):
         super().__init__(env)
         self.coordinates, whole = list(coordinates), env.observation_space
         assert isinstance(whole, spaces.Box)
-        self.observation_space = spaces.Box(*map(self.observation, (whole.low, whole.high)))
+        low, high = self.observation(whole.low), self.observation(whole.high)
+        self.observation_space = spaces.Box(low, high)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[self.coordinates]
@@ -35,7 +36,7 @@ class Static(gymnasium.Env):
         return frame, float(action), False, False, {}
 
 
-gymnasium.register("Static-v0", Static, max_episode_steps=500)
+gymnasium.register("Static-v0", "pictures_tasks:Static", max_episode_steps=500)
 gymnasium.register(
     "Breakout-v1",
     "minatar.gym:BaseEnv",
