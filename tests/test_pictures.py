@@ -1,5 +1,7 @@
 """Learning from pictures: the encoder, the replay, the files and the limits."""
 
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +14,8 @@ from toys import TINY, box, discrete, transitions
 
 import vaml
 from vaml.data import Episodes, Replay
+from vaml.envs import make_env, run_episodes
+from vaml.envs.play import play_and_score
 from vaml.losses import Term, anchored, likelihood
 from vaml.losses.anchored import LATENT_ANCHOR
 from vaml.losses.objective import Objective
@@ -40,7 +44,7 @@ PICTURES = {
 
 class Camera(gymnasium.Env):
     def __init__(self, kind="last"):
-        self.observation_space, self.action_space = PICTURES[kind], spaces.Discrete(2)
+        self.observation_space, self.action_space = deepcopy(PICTURES[kind]), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed)
@@ -93,7 +97,10 @@ def test_the_encoder_finds_each_frame_of_a_window(kind):
         assert picture.stacked(rows).equal(torch.cat(frames, -1))
 
 
-@pytest.mark.parametrize("kind", PICTURES)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=[] if x in ("binary", "dict") else pytest.mark.slow) for x in PICTURES],
+)
 def test_any_picture_trains_acts_and_simulates(kind, vaml_command):
     options = f"+env.kwargs.kind={kind} env.history={1 + len(kind) % 2} steps=20 out=run"
     vaml_command("train env.id=Camera-v0", options, TINY)
@@ -154,6 +161,7 @@ def test_a_summary_of_short_episodes_stays_small_and_knows_their_starts():
     assert 50 < summary.rows < 150 and (summary.states[summary.starts] % 3 == 0).all()
 
 
+@pytest.mark.slow
 def test_many_pictures_are_written_once_and_still_resume_and_read(vaml_command, monkeypatch):
     written, save = [], Episodes.save
     monkeypatch.setattr(Episodes, "save", lambda e, path: (written.append(len(e)), save(e, path)))
@@ -196,3 +204,16 @@ def test_a_run_that_cannot_fit_is_refused(options, message, vaml_command, monkey
     with pytest.raises(SystemExit, match=message):
         vaml_command("train env.id=Camera-v0 out=run", options)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("envs", [1, 2])
+def test_an_evaluation_scores_every_episode_but_keeps_few_frames(envs):
+    def policy(frame):
+        return int(frame[0, 0, 0] % 2)
+
+    whole = run_episodes(partial(make_env, "Camera-v0"), policy, 6)
+    kept, returns = play_and_score(
+        partial(make_env, "Camera-v0"), policy, 6, envs=envs, kept_steps=15
+    )
+    assert (returns == whole.returns()).all()
+    assert np.array_equal(kept.observations, whole.observations[:20])

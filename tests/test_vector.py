@@ -13,6 +13,7 @@ from toys import TINY, Rig
 
 import vaml
 from vaml.envs import make_env, run_episodes
+from vaml.envs.play import play_and_score
 
 forks = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -69,9 +70,9 @@ def stop_logging_for_evaluation(monkeypatch):
     def quietly(*arguments):
         with monkeypatch.context() as patch:
             patch.delenv("WALK_LOG")
-            return run_episodes(*arguments)
+            return play_and_score(*arguments)
 
-    monkeypatch.setattr("vaml.training.callbacks.run_episodes", quietly)
+    monkeypatch.setattr("vaml.training.callbacks.play_and_score", quietly)
 
 
 @pytest.mark.parametrize("vectorize", ["sync", pytest.param("async", marks=forks)])

@@ -123,29 +123,51 @@ def run_episodes(
     They take turns in `envs` environments, which `vectorize="async"` gives a process each. The
     result is that of one environment, in which none starts once `enough_steps` have been played.
     """
+    return play_and_score(make, policy, episodes, seed, enough_steps, envs, vectorize)[0]
+
+
+def play_and_score(
+    make: Callable[[], gymnasium.Env],
+    policy: Any,
+    episodes: int,
+    seed: int = 0,
+    enough_steps: int | None = None,
+    envs: int = 1,
+    vectorize: str = "sync",
+    kept_steps: float = math.inf,
+) -> tuple[Episodes, np.ndarray]:
+    """Likewise, with every episode's return, but only the episodes begun within `kept_steps`."""
     check_positive(episodes=episodes, envs=envs)
     seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
     enough = enough_steps or math.inf
     with closing(Instances(make, min(envs, episodes), vectorize)) as instances:
         ((_, (*spaces, time_limit)),) = instances.carry_out({0: _task})
-        play = Play(instances, policy)
+        play = Play(instances, policy, kept_steps=kept_steps)
         wanted = takewhile(lambda _: play.steps < enough, seeds)
         while play.advance(wanted):
             pass
     rows, (observations, actions) = play.rows(), map(Codec, spaces)
-    ends = (count for count, row in enumerate(rows, 1) if row.terminated or row.truncated)
-    kept = next((count for count in ends if count >= enough), len(rows))
-    return episodes_of(rows[:kept], observations, actions, time_limit)
+    ends = [count for count, row in enumerate(rows, 1) if row.terminated or row.truncated]
+    rows = rows[: next((count for count in ends if count >= enough), None)]
+    starts = [count for count in (0, *ends) if count < len(rows)]
+    returns = np.add.reduceat([row.reward for row in rows], starts)
+    kept = [row for row in rows if row.observation is not None]
+    return episodes_of(kept, observations, actions, time_limit), returns
 
 
 class Play:
     """Episodes in progress, one in each instance, with a policy that remembers each apart.
 
-    With an `rng`, the policy is an `Agent` that explores.
+    With an `rng`, the policy is an `Agent` that explores. Episodes that begin after `kept_steps`
+    keep no observations.
     """
 
     def __init__(
-        self, instances: Instances, policy: Any, rng: np.random.Generator | None = None
+        self,
+        instances: Instances,
+        policy: Any,
+        rng: np.random.Generator | None = None,
+        kept_steps: float = math.inf,
     ) -> None:
         count = instances.count
         self.instances, self.steps = instances, 0
@@ -155,6 +177,7 @@ class Play:
         self._episodes: list[list[Row]] = []
         self._latest: dict[int, list[Row]] = {}  # By instance, as are the situations.
         self._running: dict[int, Situation] = {}
+        self._kept_steps, self._keeps = kept_steps, dict[int, bool]()
 
     def advance(self, seeds: Iterator[int], most: int | None = None) -> bool:
         """Start an episode wherever none runs, while `seeds` last, and then step up to `most`.
@@ -166,6 +189,7 @@ class Play:
         for number, now in self.instances.carry_out(starts):
             self._running[number], self._latest[number] = now, []
             self._episodes.append(self._latest[number])
+            self._keeps[number] = self.steps < self._kept_steps
             if hasattr(self._policies[number], "reset"):
                 self._policies[number].reset()
         before = dict(islice(self._running.items(), most))
@@ -174,7 +198,9 @@ class Play:
             for (number, now), action in zip(before.items(), self._choose(before), strict=True)
         }
         for number, (row, now) in self.instances.carry_out(orders):
-            self._latest[number].append(Row(before[number].observation, *row[1:]))
+            whole = Row(before[number].observation, *row[1:])
+            bare = whole._replace(observation=None, next_observation=None)
+            self._latest[number].append(whole if self._keeps[number] else bare)
             self._running[number], self.steps = now, self.steps + 1
             if row.terminated or row.truncated:
                 del self._running[number]

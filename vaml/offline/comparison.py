@@ -125,7 +125,7 @@ def _log_of(episodes: Episodes, candidate: Candidate) -> Log:
     replay = Replay(encoder.observations, candidate.actions, encoder.window.length)
     replay.add_episodes(episodes, int(episodes.usable.sum()))
     pieces = replay.in_pieces(replay.spaced(Window(encoder.states).most_rows))
-    sample = Transitions(*map(torch.cat, zip(*map(encoder.transitions, pieces), strict=True)))
+    sample = encoder.in_turn(pieces)
     return Log(replay, encoder, candidate.actions, sample)
 
 

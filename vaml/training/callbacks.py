@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from tqdm.auto import tqdm
@@ -16,8 +17,7 @@ from vaml import plots, storage
 from vaml.agent import Agent
 from vaml.data import Episodes
 from vaml.diagnostics import Diagnosis, diagnose
-from vaml.envs import run_episodes
-from vaml.envs.play import episodes_of
+from vaml.envs.play import episodes_of, play_and_score
 from vaml.envs.vector import check_instances
 from vaml.errors import VamlError, check_positive
 from vaml.intervals import Estimate, estimate
@@ -51,7 +51,8 @@ class Evaluation:
         if self.curve_episodes < 0:
             raise VamlError(f"curve_episodes must be 0 or more, not {self.curve_episodes}.")
 
-    def play(self, loop: Loop) -> Episodes | None:
+    def play(self, loop: Loop) -> tuple[Episodes, np.ndarray] | None:
+        """The first episodes, as many as suit a diagnosis, and the returns of all."""
         longest = loop.agent.world.time_limit or 1
         if not loop.finished:
             episodes, enough = self.curve_episodes, _CURVE_STEPS
@@ -63,7 +64,8 @@ class Evaluation:
             return None
         envs = min(self.envs, -(-enough // longest)) if enough else self.envs
         seed = 2**32 + 2 * loop.seed + loop.finished
-        return run_episodes(loop.make_env, loop.agent, episodes, seed, enough, envs, self.vectorize)
+        options = enough, envs, self.vectorize, loop.agent.world.window.most_rows
+        return play_and_score(loop.make_env, loop.agent, episodes, seed, *options)
 
 
 class Recorder(Callback):
@@ -130,8 +132,8 @@ class Recorder(Callback):
 
     def _evaluate(self, loop: Loop) -> tuple[dict[str, float], Diagnosis | None]:
         world, scores, held_out = loop.agent.world, {}, loop.held_out
-        if played := self.evaluation.play(loop):
-            returns = played.returns()
+        if result := self.evaluation.play(loop):
+            played, returns = result
             self.latest = mean, margin = estimate(returns)
             scores = {"return": mean, "episodes": len(returns)}
             scores |= {} if margin is None else {"return_interval": margin}
