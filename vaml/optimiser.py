@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ def adam(module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
     That is where networks shrink their inputs, scales drift and running averages follow. A
     submodule with a `pace` learns at that multiple of the learning rate.
     """
-    paces = {
+    paces: dict[nn.Parameter, Any] = {
         p: part.pace for part in module.modules() if hasattr(part, "pace") for p in trainable(part)
     }
     groups: dict[float, list[nn.Parameter]] = {1.0: []}
