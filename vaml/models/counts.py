@@ -13,6 +13,8 @@ from vaml.networks import MOST_COUNTS, Network
 from vaml.registry import register
 from vaml.spaces import Codec
 
+_WEIGHT_DECAY = 0.7  # It forgets the noise that it fitted while steps were few.
+
 
 @register("model", "counts")
 class Counts(Model):
@@ -50,6 +52,10 @@ class Counts(Model):
 
     def calibrate(self, data: Transitions) -> None:
         self.network.calibrate(data.states, data.actions)
+
+    def after_update(self, learning_rate: float) -> None:
+        for weights in self.network.parameters():
+            weights.mul_(1 - _WEIGHT_DECAY * learning_rate)
 
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
         outputs = self.network(states, actions, member=member).unflatten(-1, (self.components, -1))
