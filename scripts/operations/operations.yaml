@@ -8,7 +8,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 parts: [inventory, near_optimal, taxi, cvar, frontier]
-seeds: [41, 42, 43]
+seeds: [31, 32, 33]
 out: runs/operations
 
 inventory_steps: [10000, 30000]

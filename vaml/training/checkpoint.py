@@ -45,7 +45,7 @@ def restore(loop: Loop, journal: Journal) -> None:
     for episodes in journal.read() if loop.steps else []:
         learned = min(max(loop.env_steps - journal.steps + len(episodes), 0), len(episodes))
         masks = episodes.masks(loop.agent.world.actions)
-        loop.masks.add(len(loop.replay), None if masks is None else masks[:learned])
+        loop.experience.masks.add(len(loop.replay), None if masks is None else masks[:learned])
         loop.replay.add_episodes(episodes, learned)
         loop.collector.backlog.extend(rows_of(episodes, learned))
     if journal.steps < loop.env_steps:

@@ -13,11 +13,9 @@ import torch
 from torch import Tensor
 
 from vaml.agent import Agent
-from vaml.data import Episodes, Replay, Transitions
-from vaml.data.checks import as_dataset
-from vaml.data.masks import MaskLog
+from vaml.data import Episodes, Transitions
 from vaml.diagnostics import measure_horizon
-from vaml.envs.play import Row, episodes_of
+from vaml.envs.play import Row
 from vaml.errors import VamlError, check_positive
 from vaml.features.relevance import aim_lasso
 from vaml.losses import Term
@@ -25,9 +23,9 @@ from vaml.losses.objective import Objective, check_finite
 from vaml.models import ConvEncoder
 from vaml.networks import aim_smoothing
 from vaml.planners import Planner
-from vaml.spaces import Window
 from vaml.training.budget import reserve_memory
 from vaml.training.collector import Collector
+from vaml.training.experience import Experience
 from vaml.training.markov import needs_history
 from vaml.training.selection import BestAgent, copy_of_state, with_state
 from vaml.training.update import Update
@@ -36,11 +34,6 @@ _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
 _WORTH_COMPILING = 10_000  # Updates at the plain ratio; the early rounds add as many again.
-_LEAST_ENCODED = 12_000  # Planners count the steps that they are shown.
-_OUT_OF_BOUNDS = (
-    "The environment leaves the bounds of its observation_space. Its steps are stored and learned "
-    "as they are, but predictions and simulations keep within the bounds. Declare wider ones."
-)
 _NOT_MARKOV = (
     "On held-out steps, the past predicts much better than the present observation alone, so part "
     "of the state is hidden. Let the agent remember, with env.history=3 or so."
@@ -96,11 +89,11 @@ class Loop(lightning.LightningModule):
         self.make_env, self.steps, self.seed = make_env, steps, seed
         self.rounds, self.round_steps, self.updates = rounds, round_steps, updates
         self.ratio, self.batch_size = ratio, batch_size
-        self.replay = Replay(world.observations, world.actions, world.window.length)
+        self.experience = Experience(world)
+        self.replay = self.experience.replay
         logged = len(data) if isinstance(data, Episodes) else len(data[0]) if data else 0
         reserve_memory(self.replay, steps + logged, agent, batch_size)
-        self.masks = MaskLog()
-        self.offline, self.held_out = self._load(data, action_masks)
+        self.offline, self.held_out = self.experience.load(data, action_masks, bool(steps))
         self.collector, self.best = Collector(make_env), BestAgent()
         self.update = Update(agent, self.objective, learning_rate)
         is_long = (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
@@ -172,9 +165,9 @@ class Loop(lightning.LightningModule):
             rows.append(row)
             total += row.reward
             if learning and self.round and (self.env_steps - self._first_step) % _BLOCK == 0:
-                self._remember(rows)
+                self.experience.remember(rows)
                 self._catch_up()
-        self._remember(rows)
+        self.experience.remember(rows)
         return total
 
     def _catch_up(self) -> None:
@@ -203,11 +196,10 @@ class Loop(lightning.LightningModule):
             aim_lasso(self.agent, observed, world.window.codec, world.actions)
             if world.model.generalises:
                 aim_smoothing(self.agent, len(self.replay), self.batch_size)
-            data = world.calibrate(observed, self._pieces() if world.encoder.latent else ())
-            if self.masks:
-                rows, masks = self.masks.summary()
-                states = world.encoded(self.replay.in_pieces(rows)).states
-                world.allowed.fit(states, masks.to(self.device), -(-self.updates // 2))
+            data = world.calibrate(
+                observed, self.experience.pieces() if world.encoder.latent else ()
+            )
+            self.experience.fit_masks(-(-self.updates // 2))
             self.objective.prepare(world, data, complete=self.env_steps >= self.steps)
             self.agent.planner.prepare(world, data)
         for pace in paces:
@@ -238,51 +230,6 @@ class Loop(lightning.LightningModule):
         if self._may_advise and needs_history(self.agent.world, held_out):
             self._may_advise = False
             warnings.warn(_NOT_MARKOV, stacklevel=1)
-
-    def _pieces(self) -> Iterator[Transitions]:
-        """More steps than a summary holds, since they are about to be encoded."""
-        most = max(16 * self.agent.world.window.most_rows, _LEAST_ENCODED)
-        most = min(most, Window(self.agent.world.states).most_rows)
-        return self.replay.in_pieces(self.replay.spaced(most))
-
-    def _load(
-        self, data: Transitions | Episodes | None, masks: Tensor | None
-    ) -> tuple[Transitions | None, Transitions | None]:
-        """Fill the replay. Gives its steps, or a summary of many, and those held out."""
-        world, held_out = self.agent.world, None
-        codecs, most = (world.observations, world.actions), world.window.most_rows
-        if isinstance(data, Episodes) and (count := int(data.usable.sum())) > most:
-            cut = count - (0 if self.steps else min(round(count / 10), most))
-            self.masks.add(0, None if masks is None else masks[:cut])
-            self.replay.add_episodes(data, cut)
-            held_out = None if self.steps else data.transitions(*codecs, slice(cut, None))
-            return self.replay.summary(), held_out
-        data = data.transitions(*codecs) if isinstance(data, Episodes) else data
-        data = data and as_dataset(data, *codecs, world.low.dtype)
-        if not self.steps:
-            if data is None or data.rows < 2:
-                raise VamlError(
-                    "There is nothing to learn from. Give steps, or data with more rows."
-                )
-            masks = None if masks is None else masks[~data.held_out(0.1)]
-            data, held_out = data.split(0.1)
-        if data:
-            self.masks.add(0, masks)
-            self.replay.add(Transitions.concatenate([data]))
-        return data, held_out
-
-    def _remember(self, rows: list[Row]) -> None:
-        """Move rows into the replay. Their episode may go on."""
-        if rows:
-            codecs = self.agent.world.observations, self.agent.world.actions
-            episodes = episodes_of(rows, *codecs)
-            steps = episodes.transitions(*codecs)
-            self.masks.add(len(self.replay), episodes.masks(codecs[1]))
-            steps.truncated[-1] = rows[-1].truncated
-            self.replay.add(steps)
-            if not steps.next_states.clamp(*codecs[0].bounds()).equal(steps.next_states):
-                warnings.warn(_OUT_OF_BOUNDS, stacklevel=1)
-            rows.clear()
 
     def _reseed(self, *keys: int) -> np.random.Generator:
         """Seed torch, and give a NumPy generator, from nothing that a resumed run would lack."""
