@@ -69,7 +69,7 @@ class TabularCVaR(RiskAverse):
         paid, moves = [], []
         for chunk in pairs.split(_PAIRS):
             states, actions = every[chunk[:, 0]], self.base.every[chunk[:, 1]]
-            _, going_on, law = self.base.lookahead(world, states, actions)
+            means, going_on, law = self.base.lookahead(world, states, actions)
             probs, successors = (law * seen).topk(min(_SUCCESSORS, len(every)))
             probs *= going_on[:, None] / probs.sum(-1, keepdim=True).clamp(min=1e-12)
             # The last place of each row stands for termination.
@@ -79,8 +79,10 @@ class TabularCVaR(RiskAverse):
             steps = [x[:, None].expand(*probs.shape, -1) for x in (states, actions)] + [next_states]
             rewards, log_probs = world.reward_density(*steps, ended, world.outcome(*steps))
 
-            below, upper = between_atoms(rewards, self._levels)
             masses = probs[..., None] * log_probs.exp()
+            # The heads know the mean better, and the plan would seek out the density's errors.
+            rewards = rewards + (means - (masses * rewards).sum((1, 2)))[:, None, None]
+            below, upper = between_atoms(rewards, self._levels)
             joint = masses.new_zeros(*probs.shape, _REWARDS)
             joint.scatter_add_(-1, below, masses * (1 - upper))
             joint.scatter_add_(-1, below + 1, masses * upper)
