@@ -45,7 +45,8 @@ def test_the_differences_are_paired(vaml_command):
     assert 0 < difference["cvar_interval"] < found["cvar_interval"]
 
 
-@pytest.mark.filterwarnings("ignore:.*pkg_resources")
+# imageio-ffmpeg's reader leaves its pipes open if ffmpeg has already ended.
+@pytest.mark.filterwarnings("ignore:.*pkg_resources", "ignore::ResourceWarning")
 def test_a_video_has_a_frame_for_each_observation(vaml_command):
     vaml_command(EVALUATE, "episodes=2 video=true")
     vaml_command(EVALUATE, "episodes=2 video=2 policy=test_evaluate:idle")

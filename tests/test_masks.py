@@ -70,7 +70,7 @@ def test_the_world_learns_the_masks_and_simulations_obey_them(vaml_command):
     env = vaml.ModelEnv(agent.world, branch=False)
     check_env(env, skip_render_check=True)
     for stock in range(4):
-        _, info = env.reset(options={"state": stock, "terminated": False})
+        _, info = env.reset(options={"state": stock})
         assert info["action_mask"].tolist() == [int(stock + a <= 3) for a in range(4)]
         assert env.step(3)[1] == pytest.approx(3 - stock, abs=0.3)
 

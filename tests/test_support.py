@@ -78,6 +78,7 @@ def combinations():
             for c in (model, choice)
         )
         works &= model == "model=exponential" or choice not in ("loss=box", "loss=outside")
+        works &= (model, choice) != ("model=counts", "encoder=mlp")
         yield f"{model} {choice} {task(*spaces)}", works
 
 
@@ -85,7 +86,7 @@ def combinations():
 def test_a_combination_learns_or_is_refused(overrides, works):
     overrides += " steps=100 model.members=2" + " features=rbf" * ("=random" in overrides)
     if not works:
-        with pytest.raises(vaml.VamlError, match=r"[Uu]se (loss|planner)="):
+        with pytest.raises(vaml.VamlError, match=r"[Uu]se (loss|model|planner)="):
             loop_of(overrides)
         return
     loop = loop_of(overrides)

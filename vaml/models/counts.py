@@ -40,7 +40,7 @@ class Counts(Model):
         super().__init__(states, actions, members)
         check_positive(components=components)
         if not states.finite:
-            raise VamlError(f"model=counts needs finite states, not {states.space}.")
+            raise VamlError(f"Counts need finite states, not {states.space}. Use model=gaussian.")
         self.components = components if states.size > 1 else 1
         self.sizes = [1, *(3 * count - 1 for count in states.categories)]
         outputs = self.components * sum(self.sizes)
