@@ -132,6 +132,7 @@ def test_a_cvar_agent_acts_on_what_it_has_earned(vaml_command):
     options = "planner.cvar=0.1 steps=1000 loop.round_steps=500 loop.updates=200 out=run"
     vaml_command("train env.id=operations_tasks:Recovery-v0", WHOLE, options)
     agent, task = vaml.load_agent("run"), Recovery()
+    assert not vaml.ModelEnv(agent.world).branches
     for paid, ventures in [(20.0, 0), (0.0, 1)]:
         agent.reset()
         agent.act([2])

@@ -110,11 +110,17 @@ def rollout_errors(world: World, data: Transitions) -> Iterator[float]:
 
 
 def measure_horizon(world: World, held_out: Transitions) -> int:
-    """Set and return `world.horizon`: for how many steps rewards stay accurate, at least one."""
+    """Set and return `world.horizon`: for how many steps rewards stay accurate, at least one.
+
+    A finite task that is accurate until every episode has terminated gets its whole time limit.
+    """
     if not world.has_rewards:
         return 0
-    errors = rollout_errors(world, world.checked(held_out).to(world.device))
-    accurate = len(list(takewhile(lambda error: error <= TOLERANCE, errors)))
+    data = world.checked(held_out).to(world.device)
+    accurate = len(list(takewhile(lambda error: error <= TOLERANCE, rollout_errors(world, data))))
+    all_end = data.terminated.any() and not data.truncated[:-1].any()
+    if world.states.finite and all_end and accurate >= data.episodes.bincount().max():
+        accurate = world.time_limit or accurate
     return int(world.horizon.fill_(max(accurate, 1)))
 
 
