@@ -81,6 +81,11 @@ def draw_index(probs: Tensor, luck: Tensor) -> Tensor:
     return _search(probs.detach().cumsum(-1), luck)
 
 
+def with_gumbel_noise(logits: Tensor) -> Tensor:
+    """Logits whose largest k are a sample without replacement. They pass no gradient."""
+    return logits.detach() - torch.empty_like(logits).exponential_().log()
+
+
 def surprise(distribution: Distribution, states: Tensor) -> Tensor:
     """States less the mean on their continuous coordinates. Discrete parts stay as they are."""
     if (continuous := continuous_part(distribution)) is None:

@@ -21,8 +21,8 @@ TABLE_LIMIT = 4_000_000
 """The most entries, states × actions × states, that a default keeps in a table."""
 
 
-def fits_table(states: Codec, actions: Codec) -> bool:
-    return states.finite and actions.finite and states.count**2 * actions.count <= TABLE_LIMIT
+def fits_table(states: Codec, actions: Codec, limit: int = TABLE_LIMIT) -> bool:
+    return states.finite and actions.finite and states.count**2 * actions.count <= limit
 
 
 @register("model", "exponential")

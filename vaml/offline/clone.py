@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vaml.data import Transitions
+from vaml.distributions import with_gumbel_noise
 from vaml.networks import Network
 from vaml.offline.log import Log, bootstrap_weights
 from vaml.scales import spread
@@ -70,7 +71,7 @@ class Clone(nn.Module):
         """Actions `[..., A]` as the controller might have taken them."""
         usual = self(states)
         if self.actions.finite:
-            return self.menu[perturbed(usual).argmax(-1)]
+            return self.menu[with_gumbel_noise(usual).argmax(-1)]
         return usual + self.dither * torch.randn_like(usual)
 
     def place(self, actions: Tensor) -> Tensor:
@@ -123,8 +124,3 @@ class Clone(nn.Module):
 
     def _standard(self, actions: Tensor) -> Tensor:
         return (actions - self.centre) / self.unit.where(self.unit > 0, torch.inf)
-
-
-def perturbed(logits: Tensor) -> Tensor:
-    """With Gumbel noise, so that the largest k are a sample without replacement."""
-    return logits.detach() - torch.empty_like(logits).exponential_().log()

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from vaml.distributions import discrete_log_prob
+from vaml.distributions import discrete_log_prob, with_gumbel_noise
 from vaml.models import World
 from vaml.networks import Network
-from vaml.offline.clone import Clone, perturbed
+from vaml.offline.clone import Clone
 from vaml.offline.counterfactual import Luck, luck_of, move
 from vaml.offline.log import Log
 from vaml.offline.support import SupportedValue
@@ -79,7 +79,7 @@ class Ladder(nn.Module):
             return saturation - returns(states, self._noisy(states), self._noisy).mean()
 
         logits, count = self(states[:1])[0], min(_CANDIDATES, int(self.clone.listed))
-        tried = perturbed(logits / 2).topk(count).indices  # [RUNGS, N, count]
+        tried = with_gumbel_noise(logits / 2).topk(count).indices  # [RUNGS, N, count]
         with torch.no_grad():
             first = self.clone.menu[tried.mT.flatten(1)].expand(len(states), -1, -1, -1)
             values = returns(states.repeat(1, 1, count, 1), first, partial(self._sampled, count))
@@ -149,7 +149,7 @@ class Ladder(nn.Module):
     def _sampled(self, copies: int, states: Tensor) -> Tensor:
         """Nearly greedy actions, with the same luck in each copy of the starts."""
         logits = _GREED * self(states)
-        luck = perturbed(torch.zeros_like(logits[0, :, :_STARTS])).repeat(1, copies, 1)
+        luck = with_gumbel_noise(torch.zeros_like(logits[0, :, :_STARTS])).repeat(1, copies, 1)
         return self.clone.menu[(logits + luck).argmax(-1)]
 
 

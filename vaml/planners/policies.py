@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vaml.distributions import with_gumbel_noise
 from vaml.spaces import Codec
 
 _LOG_SCALE_LOW, _LOG_SCALE_HIGH = -5.0, 2.0
@@ -73,7 +74,7 @@ class Categorical:
 
     def sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities `[...]`."""
-        actions = self.mode(outputs.detach() - torch.empty_like(outputs).exponential_().log())
+        actions = self.mode(with_gumbel_noise(outputs))
         return actions, self.log_prob(outputs, actions)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:

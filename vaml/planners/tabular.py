@@ -9,6 +9,7 @@ from vaml.data import Transitions
 from vaml.errors import VamlError
 from vaml.features import Aggregation
 from vaml.models import World
+from vaml.models.exponential import fits_table
 from vaml.planners.base import Planner
 from vaml.planners.mdp import FiniteMDP
 from vaml.planners.values import LinearValue, value_bounds
@@ -24,7 +25,7 @@ _EXPLORING_GAMMA = 0.99  # The most: the exploring plan never ends.
 
 def is_enumerable(states: Codec, actions: Codec) -> bool:
     """Whether the probabilities of all states, actions and next states fit in memory."""
-    return states.finite and actions.finite and states.count**2 * actions.count <= _MOST_ENTRIES
+    return fits_table(states, actions, _MOST_ENTRIES)
 
 
 def constant_hazard(pairs: Tensor, terminated: Tensor) -> float | None:
