@@ -12,9 +12,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import hydra
 import pandas as pd
 from omegaconf import DictConfig
+
+from scripts.study import read_options
 
 HERE = Path(__file__).parent
 VAML = [sys.executable, "-m", "vaml"]
@@ -140,7 +141,6 @@ def scaling(config: DictConfig) -> Iterator[dict[str, Any]]:
         )
 
 
-@hydra.main("conf", "benchmark", version_base="1.3")
 def main(config: DictConfig) -> None:
     for part in (operations, until_solved, scaling):
         if part.__name__ in config.parts:
@@ -153,4 +153,4 @@ def main(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(read_options(__file__))

@@ -13,7 +13,6 @@ import pandas as pd
 
 from vaml.storage import write_json
 
-HERE = Path(__file__).parent
 TRAIN = [sys.executable, "-m", "vaml", "train", "resume=true", "trainer.progress=false"]
 
 
@@ -33,8 +32,7 @@ def run_to(
     """Start or resume a run, unless it has a result at `steps` already."""
     if result_of(out, steps):
         return
-    paths = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": paths, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    environment = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
     command = [*TRAIN, *(f"env.{name}={value}" for name, value in env.items()), *options]
     command += [f"steps={steps}", f"out={out}", f"evaluation.episodes={episodes}"]
     with subprocess.Popen([*command, "evaluation.curve_episodes=1"], env=environment) as process:

@@ -1,4 +1,4 @@
-"""What the studies share: error bars, and where results go."""
+"""What the studies share: their options, error bars, and where results go."""
 
 from pathlib import Path
 from typing import Any
@@ -6,9 +6,19 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from omegaconf import DictConfig, OmegaConf
 
 from vaml.data import write_csv
 from vaml.plots import save_figure
+
+
+def read_options(script: str) -> DictConfig:
+    """The YAML file beside a script, with the command line's `name=value` words applied."""
+    config = OmegaConf.load(Path(script).with_suffix(".yaml"))
+    assert isinstance(config, DictConfig)
+    OmegaConf.set_struct(config, True)
+    config.merge_with_cli()
+    return config
 
 
 def error_bars(axis: Axes, runs: pd.DataFrame, across: str, quantity: str, **style: Any) -> None:

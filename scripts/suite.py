@@ -9,14 +9,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import hydra
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
-from runs import folder_name, result_of, run_to, summary
-from study import publish
 
+from scripts.runs import folder_name, result_of, run_to, summary
+from scripts.study import publish, read_options
 from vaml.plots import panels
 
 MARKERS = {"TD-MPC2": "*", "BRO": "s", "SimbaV2": "D", "XQC": "^", "SAC": "x"}
@@ -66,7 +65,6 @@ def draw(results: pd.DataFrame, config: DictConfig, tasks: list[str]) -> Figure:
     return figure
 
 
-@hydra.main("conf", "suite", version_base="1.3")
 def main(config: DictConfig) -> None:
     chosen = [task for task in config.tasks if config.train and re.search(config.only, task)]
     with ThreadPoolExecutor(config.jobs) as pool:
@@ -82,4 +80,4 @@ def main(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(read_options(__file__))

@@ -29,11 +29,14 @@ def test_closed_forms_match_quadrature(make):
 
 def test_finite_expectations_are_sums():
     codec, logits = discrete(4), torch.randn(3, 4)
-    law, probs = Finite(logits, codec, codec.enumerate()), logits.softmax(-1)
+    distribution, probs = Finite(logits, codec, codec.enumerate()), logits.softmax(-1)
     torch.testing.assert_close(
-        expect(lambda x: x[:, 0] ** 2, law).mean[:, 0], probs @ torch.tensor([0.0, 1, 4, 9])
+        expect(lambda x: x[:, 0] ** 2, distribution).mean[:, 0],
+        probs @ torch.tensor([0.0, 1, 4, 9]),
     )
-    torch.testing.assert_close(expect(Aggregation(codec, 2), law).mean, probs.view(3, 2, 2).sum(-1))
+    torch.testing.assert_close(
+        expect(Aggregation(codec, 2), distribution).mean, probs.view(3, 2, 2).sum(-1)
+    )
 
 
 @pytest.mark.parametrize("smooth", [True, False])
@@ -70,21 +73,24 @@ def test_a_product_passes_gradients_to_both_kinds_of_part():
 
 
 def test_piecewise_density_integrates_to_one_and_has_its_moments():
-    law = Piecewise(torch.randn(1, 5).double(), *torch.tensor([[-1.0], [0.5]]).double())
+    distribution = Piecewise(torch.randn(1, 5).double(), *torch.tensor([[-1.0], [0.5]]).double())
 
     def moment(power):
         def integrand(x):
-            return x**power * law.log_prob(torch.tensor([x]).double()).exp().item()
+            return x**power * distribution.log_prob(torch.tensor([x]).double()).exp().item()
 
         return integrate.quad(integrand, -20, 20, points=np.arange(-1, 2, 0.5))[0]
 
     assert moment(0) == pytest.approx(1)
-    assert [law.moment(k).item() for k in (1, 2, 3)] == pytest.approx(
+    assert [distribution.moment(k).item() for k in (1, 2, 3)] == pytest.approx(
         [moment(k) for k in (1, 2, 3)]
     )
-    assert law.variance.item() == pytest.approx(moment(2) - moment(1) ** 2)
-    closed = expect(Polynomial(box(1), 3), law).mean
-    for draws in (law.sample((200_000,)), draw(law, torch.randn(200_000, 1).double())):
+    assert distribution.variance.item() == pytest.approx(moment(2) - moment(1) ** 2)
+    closed = expect(Polynomial(box(1), 3), distribution).mean
+    for draws in (
+        distribution.sample((200_000,)),
+        draw(distribution, torch.randn(200_000, 1).double()),
+    ):
         torch.testing.assert_close(
             Polynomial(box(1), 3)(draws).mean(0), closed, atol=0.05, rtol=0.02
         )

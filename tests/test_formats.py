@@ -12,7 +12,11 @@ import vaml
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ANSWERS = json.loads((FIXTURES / "runs/answers.json").read_text())  # As format 1 gave them.
-ANSWERS_2 = json.loads((FIXTURES / "format_2/answers.json").read_text())
+LATER = {
+    (folder.name, name): answers
+    for folder in sorted(FIXTURES.glob("format_*"))
+    for name, answers in json.loads((folder / "answers.json").read_text()).items()
+}
 
 
 def test_a_saved_world_loads():
@@ -82,10 +86,10 @@ def test_a_run_keeps_its_spaces_and_its_labels(vaml_command):
     assert "log_likelihood" in vaml_command("evaluate run=labels data=labels.csv")
 
 
-@pytest.mark.parametrize("name", ANSWERS_2)
-def test_format_2_answers_as_before_and_resumes(name, vaml_command):
-    shutil.copytree(FIXTURES / "format_2", ".", dirs_exist_ok=True)
-    agent, answers = vaml.load_agent(name), ANSWERS_2[name]
+@pytest.mark.parametrize(("version", "name"), LATER)
+def test_later_formats_answer_as_before_and_resume(version, name, vaml_command):
+    shutil.copytree(FIXTURES / version, ".", dirs_exist_ok=True)
+    agent, answers = vaml.load_agent(name), LATER[version, name]
     observations, actions, predicted, values = map(np.array, answers.values())
     taken = vaml.read_episodes(f"{name.replace('offline', 'box')}/data.npz").actions[::6]
     states = agent.world.encoder(agent.world.observations.encode(observations))

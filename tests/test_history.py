@@ -53,7 +53,7 @@ def test_replay_memory_and_shift_make_the_same_windows(observation, action, leng
     for row in range(data.rows):
         if data.starts[row]:
             memory = Memory()
-        remembered.append(memory.see(window, data.states[row, None]))
+        remembered.append(memory.observe(window, data.states[row, None]))
         memory.note(data.actions[row, None])
     assert torch.cat(remembered).equal(windows.states)
     torch.testing.assert_close(window.newest(windows.next_states), data.next_states)

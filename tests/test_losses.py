@@ -6,7 +6,7 @@ import torch
 from toys import Known, box, discrete, fit, transitions
 
 from vaml import VamlError
-from vaml.data import Outcomes
+from vaml.data import Successors
 from vaml.distributions import Finite
 from vaml.features import Aggregation, Fourier, Polynomial
 from vaml.losses import Term, anchored, likelihood, multi_step, outside, vagram, value_aware
@@ -99,8 +99,8 @@ def test_multi_step_on_a_finite_model_is_stationary_at_the_truth():
     model, values = table(3), torch.tensor([0.0, 1.0, 3.0])
     moves = torch.nn.init.normal_(model.natural.weight)[0].detach().softmax(-1)
 
-    def slope(law):
-        data = from_state_zero(law.multinomial(200_000, replacement=True))
+    def slope(distribution):
+        data = from_state_zero(distribution.multinomial(200_000, replacement=True))
         loss = multi_step(model, data, lambda x: values[x[:, 0].long()], horizon=2).mean()
         return torch.autograd.grad(loss, model.natural.weight)[0].abs().max()
 
@@ -130,16 +130,16 @@ def test_the_anchor_fits_what_the_value_ignores_and_its_spread():
     model.calibrate(data)
     term.prepare(model, data)
     fit(model.parameters(), lambda: term(model, data.sample(256), lambda x: x[:, 0]), 500)
-    law = model(data.states, data.actions)
-    assert (law.mean - states - actions)[0, :, 1].std() < 0.06
-    assert law.stddev[0, :, 1].mean().item() == pytest.approx(0.3, rel=0.1)
+    distribution = model(data.states, data.actions)
+    assert (distribution.mean - states - actions)[0, :, 1].std() < 0.06
+    assert distribution.stddev[0, :, 1].mean().item() == pytest.approx(0.3, rel=0.1)
 
 
 def test_box_loss_is_equation_26():
-    codec, law = discrete(4), torch.tensor([[0.1, 0.2, 0.3, 0.4]])
+    codec, distribution = discrete(4), torch.tensor([[0.1, 0.2, 0.3, 0.4]])
     zero = torch.zeros(1, 1)
-    known = Outcomes(
-        zero, zero, Finite(law.log(), codec, codec.enumerate()), torch.tensor([torch.inf])
+    known = Successors(
+        zero, zero, Finite(distribution.log(), codec, codec.enumerate()), torch.tensor([torch.inf])
     )
     loss = box_loss(table(4), known, Aggregation(codec), bounds=[1, 2, 3, 4])
     assert loss.item() == pytest.approx(0.15 + 2 * 0.05 + 3 * 0.05 + 4 * 0.15)
@@ -151,7 +151,7 @@ def test_the_paired_outside_supremum_has_the_right_minimiser():
     values, codec = torch.tensor([[1.0, 0], [-1, 0], [0, 1]]), discrete(3)
     actions = torch.arange(4000.0).repeat(2)[:, None]
     data = transitions(0 * actions, actions, torch.randint(2, (8000, 1)).float())
-    outcomes = Outcomes.repeated(data, codec)
+    outcomes = Successors.repeated(data, codec)
 
     def loss(t):
         logits = torch.tensor([t, 0, 1 - t]).log().expand(1, 4000, 3)
@@ -171,7 +171,7 @@ def test_outcomes_need_repeats():
     states = torch.arange(3.0)[:, None]
     for codec, message in [(discrete(3), "comes up 2 times"), (box(1), "finite observations")]:
         with pytest.raises(VamlError, match=message):
-            Outcomes.repeated(transitions(states, 0 * states, states), codec)
+            Successors.repeated(transitions(states, 0 * states, states), codec)
 
 
 def test_a_loss_imports_neither_lightning_nor_hydra():

@@ -43,11 +43,11 @@ def test_every_model_keeps_the_contract(name, observation, action, tmp_path):
     fit(world.model.parameters(), lambda: likelihood(world.model, data), 10, 0.003)
     assert likelihood(world.model, data).mean() < before
 
-    law = world.model(data.states, data.actions)
-    assert (law.batch_shape, law.event_shape) == ((3, 30), (states.size,))
-    assert law.log_prob(law.sample((2,))).isfinite().all()
+    distribution = world.model(data.states, data.actions)
+    assert (distribution.batch_shape, distribution.event_shape) == ((3, 30), (states.size,))
+    assert distribution.log_prob(distribution.sample((2,))).isfinite().all()
     alone = world.model(data.states, data.actions, member=1)
-    torch.testing.assert_close(alone.mean, law.mean[1], atol=0.02, rtol=0.02)
+    torch.testing.assert_close(alone.mean, distribution.mean[1], atol=0.02, rtol=0.02)
 
     world.save(tmp_path)
     loaded, arguments = (
@@ -108,13 +108,17 @@ def test_calibrating_a_trained_world_changes_no_prediction():
     world = World(Gaussian(box(2), box(1), members=2))
     world.calibrate(data)
     fit(world.parameters(), lambda: likelihood(world.model, data) + world.head_loss(data), 20)
-    law, outcome = world.model(states, actions), world.heads(states, actions)
+    distribution, outcome = world.model(states, actions), world.heads(states, actions)
     world.calibrate(
         transitions(3 * states + 4, actions, 3 * data.next_states + 9, 5 * data.rewards)
     )
     assert world.model.unit.min() > 1.5
-    torch.testing.assert_close(world.model(states, actions).mean, law.mean, atol=1e-4, rtol=0)
-    torch.testing.assert_close(world.model(states, actions).stddev, law.stddev, atol=0, rtol=0.1)
+    torch.testing.assert_close(
+        world.model(states, actions).mean, distribution.mean, atol=1e-4, rtol=0
+    )
+    torch.testing.assert_close(
+        world.model(states, actions).stddev, distribution.stddev, atol=0, rtol=0.1
+    )
     torch.testing.assert_close(world.heads(states, actions), outcome, atol=1e-4, rtol=0)
 
 

@@ -1,15 +1,15 @@
 """Counts, whole episodes, random rewards and risk, against exact answers."""
 
-import exact
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from operations_tasks import Inventory, Newsvendor, Recovery, Route, rule
 from scipy import stats
 from toys import QUICK, Known, box, discrete, fit, known_world, transitions
 
 import vaml
+from scripts.operations import exact
+from scripts.operations.tasks import Inventory, Newsvendor, Recovery, Route, rule
 from vaml import Codec, VamlError
 from vaml.envs import make_env
 from vaml.models import Counts
@@ -79,9 +79,9 @@ def test_counts_learn_changes_that_go_together():
     next_states = states + (torch.rand(512, 1) < 0.5) * torch.tensor([-1, 1])
     actions = torch.zeros(512, 1)
     fit(model.parameters(), lambda: -model(states, actions).log_prob(next_states), 100)
-    law = model(states, actions)
-    assert law.logits.exp().sum(-1).sub(1).abs().max() < 1e-5
-    assert -law.log_prob(next_states).mean().item() == pytest.approx(np.log(2), abs=0.05)
+    distribution = model(states, actions)
+    assert distribution.logits.exp().sum(-1).sub(1).abs().max() < 1e-5
+    assert -distribution.log_prob(next_states).mean().item() == pytest.approx(np.log(2), abs=0.05)
 
 
 def test_a_discrete_policy_takes_the_best_mean_and_not_the_likeliest_winner():
@@ -130,7 +130,7 @@ def test_utilities_add_up_to_the_shortfall(gamma):
 
 def test_a_cvar_agent_acts_on_what_it_has_earned(vaml_command):
     options = "planner.cvar=0.1 steps=1000 loop.round_steps=500 loop.updates=200 out=run"
-    vaml_command("train env.id=operations_tasks:Recovery-v0", WHOLE, options)
+    vaml_command("train env.id=scripts.operations.tasks:Recovery-v0", WHOLE, options)
     agent, task = vaml.load_agent("run"), Recovery()
     assert not vaml.ModelEnv(agent.world).branches
     for paid, ventures in [(20.0, 0), (0.0, 1)]:
@@ -158,7 +158,7 @@ def test_a_cvar_agent_acts_on_what_it_has_earned(vaml_command):
 @pytest.mark.parametrize("planner", ["tabular", "fvi"])
 def test_both_planners_close_most_of_the_gap_to_the_best_cvar(planner, task, vaml_command):
     options = f"planner={planner} planner.gamma=1 planner.cvar=0.1 steps=3000 out=run"
-    vaml_command(f"train env.id=operations_tasks:{type(task).__name__}-v0", options)
+    vaml_command(f"train env.id=scripts.operations.tasks:{type(task).__name__}-v0", options)
     policies = (
         exact.best_for_the_mean(task, exact.mdp_of(task)),
         exact.as_policy(vaml.load_agent("run"), task),

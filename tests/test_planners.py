@@ -130,10 +130,10 @@ def test_the_squashed_gaussians_density_is_that_of_its_draws():
 
 
 def test_categorical_draws_follow_their_softmax():
-    law, probs = Categorical(discrete(3)), torch.tensor([0.8, 0.1, 0.1])
-    actions, log_probs = law.sample(probs.log().expand(50_000, 3))
+    distribution, probs = Categorical(discrete(3)), torch.tensor([0.8, 0.1, 0.1])
+    actions, log_probs = distribution.sample(probs.log().expand(50_000, 3))
     assert (actions[:, 0].long().bincount() / 50_000).tolist() == pytest.approx(probs, abs=0.01)
-    assert -log_probs.mean().item() == pytest.approx(law.target_entropy(0.3), abs=0.01)
+    assert -log_probs.mean().item() == pytest.approx(distribution.target_entropy(0.3), abs=0.01)
 
 
 def test_a_cost_of_acting_says_nothing_of_states_but_one_prize_does():

@@ -3,17 +3,15 @@
 import subprocess
 import sys
 
-import ablation
-import aggregation
-import continuous
 import numpy as np
 import pandas as pd
 import pytest
-import random_walk
-import suite
 import torch
 from scipy.optimize import linprog
 
+from scripts import suite
+from scripts.control import ablation
+from scripts.vaml_paper import aggregation, continuous, random_walk
 from vaml.features import Aggregation
 from vaml.losses import value_aware
 
@@ -84,12 +82,12 @@ def test_under_exponential_noise_vaml_trades_weights_for_value():
     ("script", "options", "runs", "figure"),
     [
         (suite, "only=Offset tasks.OffsetPendulum.steps=[5,10]", 2, "suite_others"),
-        (ablation, "only=Tiny +tasks.Tiny={env:{id:Pendulum-v1},steps:5}", 6, "ablation"),
+        (ablation, "only=^Pendulum tasks.Pendulum.steps=5", 6, "ablation"),
     ],
     ids=["suite", "ablation"],
 )
 def test_a_study_trains_each_run_once_and_draws_them(script, options, runs, figure, tmp_path):
-    command = [sys.executable, script.__file__, *options.split(), "episodes=1", "seeds=[1]"]
+    command = [sys.executable, "-m", script.__name__, *options.split(), "episodes=1", "seeds=[1]"]
     first, again = (subprocess.check_output([*command, f"out={tmp_path}"], text=True) for _ in "12")
     assert (first.count("Saved in"), again.count("Saved in")) == (runs, 0)
     assert (pd.read_csv(tmp_path / "results.csv")["return"] < 0).sum() == runs

@@ -97,7 +97,7 @@ class Agent(nn.Module):
             )
         if remembers:
             pairs = zip(memories, rows.split(1), strict=True)
-            rows = torch.cat([memory.see(world.window, row) for memory, row in pairs])
+            rows = torch.cat([memory.observe(world.window, row) for memory, row in pairs])
         states = world.encoder(rows.to(world.device))
         allowed = _allowed(world, states, masks or [])
         if isinstance(planner, RiskAverse):

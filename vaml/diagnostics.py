@@ -53,23 +53,28 @@ def diagnose(
     if not batch.rows:
         return Diagnosis({name: float(x) for name, x in scalars.items()}, [], errors)
 
-    law, members = world.model(batch.states, batch.actions), world.model.members
-    mixture = law.log_prob(batch.next_states).logsumexp(0) - torch.tensor(members).log()
+    distribution, members = world.model(batch.states, batch.actions), world.model.members
+    mixture = distribution.log_prob(batch.next_states).logsumexp(0) - torch.tensor(members).log()
     shape = (_DRAWS, members, *batch.states.shape)
     noise = torch.randn(shape, generator=generator, device=world.device)
     turns = torch.arange(_DRAWS)
     draws = torch.stack(
-        [draw(law, share)[turn % members] for turn, share in zip(turns, noise, strict=True)]
+        [
+            draw(distribution, share)[turn % members]
+            for turn, share in zip(turns, noise, strict=True)
+        ]
     )
     scalars["log_likelihood"] = mixture.mean()
     scalars["coverage"] = _coverage(draws, batch.next_states, generator)
     if value is not None:
         real = value(batch.next_states).view(batch.rows, -1)
-        expected = expect(value, law, noise=torch.cat([noise[:4], -noise[:4]])).mean.mean(0)
+        expected = expect(value, distribution, noise=torch.cat([noise[:4], -noise[:4]])).mean.mean(
+            0
+        )
         simulated = torch.stack([value(states).view_as(real) for states in draws])
         scalars["value_error"] = _rms(expected - real)
         scalars["value_coverage"] = _coverage(simulated, real, generator)
-    fit = _fit(world, observed, world.encoder.decode(typical(law, over_members=True)))
+    fit = _fit(world, observed, world.encoder.decode(typical(distribution, over_members=True)))
     return Diagnosis({name: float(x) for name, x in scalars.items()}, fit.tolist(), errors)
 
 
@@ -127,8 +132,9 @@ def measure_horizon(world: World, held_out: Transitions) -> int:
 def _beyond_noise(draws: Tensor, real: Tensor) -> Tensor:
     """The root of |mean (E draw - real)² - Var draw|, for `draws` `[copies, N]` and `real` `[N]`.
 
-    That is zero if the real values come from the draws' law, and the root mean squared error if the
-    draws agree. What chance can explain is taken off; one draw in the real values' place shows it.
+    That is zero if the real values are distributed as the draws, and the root mean squared error if
+    the draws agree. What chance can explain is taken off; one draw in the real values' place shows
+    it.
     """
 
     def excess(draws: Tensor, real: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def discrete_log_prob(distribution: Distribution, states: Tensor) -> Tensor:
 
 
 def continuous_part(distribution: Distribution) -> Distribution | None:
-    """The law of the continuous coordinates, which come first, if there are any."""
+    """The distribution of the continuous coordinates, which come first, if there are any."""
     first = distribution.parts[0] if isinstance(distribution, Product) else distribution
     return None if isinstance(first, Finite) else first
 

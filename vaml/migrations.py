@@ -4,7 +4,6 @@ Each step takes a module's description, as in `config.json`, and its tensors, na
 on. It changes both in place, so that the module answers as it did when it was saved.
 """
 
-from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
@@ -18,8 +17,21 @@ _SEARCH_OPTIONS = ("horizon", "population", "iterations", "particles", "elites",
 
 
 def migrate(version: int, description: Description, state: State) -> None:
-    for step in _STEPS[version - 1 :]:
-        step(description, state)
+    if version <= 1:
+        _from_format_1(description, state)
+    if version <= 3:
+        _from_format_3(description, state)
+
+
+def _from_format_3(description: Description, state: State) -> None:
+    _rename_buffers(state)
+    if description["kind"] == "returns":
+        _rename(description["arguments"], {"laws": "probs", "cell_laws": "cell_probs"})
+
+
+def _rename_buffers(state: State) -> None:
+    for name in [name for name in state if name.endswith("hopes")]:
+        state[name.removesuffix("hopes") + "optimistic_q"] = state.pop(name)
 
 
 def _from_format_1(description: Description, state: State) -> None:
@@ -67,12 +79,14 @@ def _rename(state: State, prefixes: dict[str, str]) -> None:
 
 
 def migrate_loop(version: int, state: dict[str, Any]) -> None:
-    """Format 2 scored noisy episodes, which trials cannot be held against. A stand-in is kept."""
-    if version == 2:
-        old = state["best"]
+    """Bring a checkpoint's loop up to date, in place."""
+    if version <= 3:
+        _rename_buffers(state)
+    if version == 2:  # It scored noisy episodes, which trials cannot be held against.
+        old = state["_extra_state"]["best"]
         stands_in = old["stand_in"] is not None and old["stand_in"] is old["best_weights"]
         is_stale = stands_in and fmean(total for total, _ in old["stretch"]) < old["best"] - 1e-6
-        state["best"] = {"best_weights": old["stand_in"], "has_collapsed": is_stale}
+        state["_extra_state"]["best"] = {"best_weights": old["stand_in"], "has_collapsed": is_stale}
 
 
 def migrate_run(config: dict[str, Any]) -> None:
@@ -94,6 +108,3 @@ def migrate_run(config: dict[str, Any]) -> None:
             options["sparsity"] = 4.0
     if "vaml" in config["loss"]:
         config["loss"]["vaml"]["name"] = "anchored"
-
-
-_STEPS: list[Callable[[Description, State], None]] = [_from_format_1]

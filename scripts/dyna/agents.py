@@ -12,17 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 import numpy as np
 import pandas as pd
 import stable_baselines3
 import torch
 from gymnasium.spaces import Dict
 from omegaconf import DictConfig, OmegaConf
-from scoring import score
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
 
+from scripts.dyna.scoring import score
+from scripts.study import read_options
 from vaml.dyna.callback import Dyna
 from vaml.envs import make_env
 from vaml.storage import write_json
@@ -66,7 +66,6 @@ def run(task: dict[str, Any], method: str, options: dict[str, Any], seed: int) -
     return {"curve": curve.points, "cpu_seconds": time.process_time() - start - curve.seconds}
 
 
-@hydra.main(".", "agents", version_base="1.3")
 def main(config: DictConfig) -> None:
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
@@ -89,4 +88,4 @@ def main(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(read_options(__file__))

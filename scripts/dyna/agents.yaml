@@ -1,8 +1,3 @@
-defaults:
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
-  - _self_
-
 seeds: [31, 32, 33]
 only: ""  # A pattern for task/method.
 out: runs/dyna
@@ -72,8 +67,3 @@ tasks:  # steps is each method's budget. A run stops at its first score of targe
   default_sac: {<<: *pendulum, settings: {}, steps: {alone: 15000, dyna: 2000}}
   default_td3: {<<: *pendulum, agent: TD3, settings: {}, steps: {alone: 15000, dyna: 2000}}
   default_dqn: {<<: *cartpole, settings: {}, steps: {alone: 50000, dyna: 6000}}
-
-hydra:
-  output_subdir: null
-  run:
-    dir: .

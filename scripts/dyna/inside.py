@@ -11,26 +11,26 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
-import hydra
 import pandas as pd
 import torch
 from omegaconf import DictConfig
-from scoring import score
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
+from scripts.dyna.scoring import score
+from scripts.study import read_options
 from vaml.envs import make_env
 from vaml.envs.sb3 import ModelVecEnv
 from vaml.storage import write_json
 
 
 def learned_env(config: DictConfig, seed: int) -> ModelVecEnv:
-    run = Path(config.out, f"world-{seed}").absolute()
+    run = Path(config.out, f"world-{seed}")
     options = [f"env.id={config.env}", f"steps={config.real_steps}", f"seed={seed}", f"out={run}"]
     options += ["resume=true", "trainer.progress=false", "evaluation.curve_episodes=0"]
     command = [sys.executable, "-m", "vaml", "train", *options]
-    subprocess.run(command, check=True, cwd=Path(__file__).parent)  # Which holds the task.
+    subprocess.run(command, check=True)
     return ModelVecEnv(run, config.envs)
 
 
@@ -38,7 +38,6 @@ def train_ppo(config: DictConfig, env: VecEnv, seed: int) -> PPO:
     return PPO("MlpPolicy", env, seed=seed, device="cpu", **config.ppo).learn(config.steps)
 
 
-@hydra.main(".", "inside", version_base="1.3")
 def main(config: DictConfig) -> None:
     torch.set_num_threads(1)
     make: Callable[[], gymnasium.Env] = partial(make_env, config.env)
@@ -55,4 +54,4 @@ def main(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(read_options(__file__))

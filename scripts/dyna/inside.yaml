@@ -1,9 +1,4 @@
-defaults:
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
-  - _self_
-
-env: noisy_pendulum:NoisyPendulum-v0
+env: scripts.dyna.noisy_pendulum:NoisyPendulum-v0
 real_steps: 3000  # That the model learns from.
 steps: 150000  # Of each PPO.
 envs: 16
@@ -17,8 +12,3 @@ ppo:
 episodes: 100
 seeds: [31, 32, 33]
 out: runs/inside
-
-hydra:
-  output_subdir: null
-  run:
-    dir: .

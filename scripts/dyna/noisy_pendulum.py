@@ -1,4 +1,4 @@
-"""Pendulum in gusts of wind: `env.id=noisy_pendulum:NoisyPendulum-v0`."""
+"""Pendulum in gusts of wind: `env.id=scripts.dyna.noisy_pendulum:NoisyPendulum-v0`."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Policies and verdicts from logs alone, scored in the simulator. Finished cases are kept.
 
-python scripts/offline/from_logs.py 'tasks=[heater]' 'seeds=[31]'
+python -m scripts.offline.from_logs 'tasks=[heater]' 'seeds=[31]'
 """
 
 import contextlib
@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from omegaconf import OmegaConf
-from plants import LEVELS, TASKS, Dithered
-from scorecard import summary
+from omegaconf import DictConfig
 
 import vaml
+from scripts.offline.plants import LEVELS, TASKS, Dithered
+from scripts.offline.scorecard import summary
+from scripts.study import read_options
 from vaml.cli.main import main as vaml_main
 from vaml.data import Episodes, write_csv
 from vaml.envs import run_episodes
@@ -147,10 +148,7 @@ def kept(path: Path, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
-def main() -> None:
-    config: Any = OmegaConf.load(HERE / "from_logs.yaml")
-    OmegaConf.set_struct(config, True)
-    config.merge_with_cli()
+def main(config: DictConfig) -> None:
     torch.set_num_threads(1)
     rows = []
     for seed, level, name in itertools.product(config.seeds, config.levels, config.tasks):
@@ -165,4 +163,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(read_options(__file__))

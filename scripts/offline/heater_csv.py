@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from plants import TASKS, Dithered, Heater
 
+from scripts.offline.plants import TASKS, Dithered, Heater
 from vaml.envs import run_episodes
 
 if __name__ == "__main__":

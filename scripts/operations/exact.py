@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 import torch
-from operations_tasks import State, Task
 
+from scripts.operations.tasks import State, Task
 from vaml import Agent
 from vaml.maxent import ReturnDistribution
 from vaml.planners.mdp import FiniteMDP
@@ -66,7 +66,7 @@ def mean_return(task: Task, mdp: FiniteMDP, policy: Policy) -> float:
 
 
 def return_distribution(task: Task, policy: Policy) -> ReturnDistribution:
-    """Follows the joint law of state and earnings to the end of a task of bounded length."""
+    """Follows the distribution of state and earnings to the end of a task of bounded length."""
     atoms = _STEP * np.arange(-_REACH, _REACH + 1)
     running, ended = {task.start: 1.0 * (atoms == 0)}, np.zeros(len(atoms))
     while running:

@@ -10,7 +10,9 @@ import lightning
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
-from jobs import (
+
+import vaml
+from scripts.speed.jobs import (
     BATCH,
     HORIZON,
     ITERATIONS,
@@ -22,8 +24,6 @@ from jobs import (
     serve,
     synthetic,
 )
-
-import vaml
 from vaml.data import Episodes
 from vaml.losses import Term, likelihood, value_aware
 from vaml.models import Gaussian, exponential

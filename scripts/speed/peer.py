@@ -6,7 +6,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from jobs import (
+from mbrl import models, planning, util
+from mbrl.env.termination_fns import no_termination
+from mbrl.util.common import get_basic_buffer_iterators
+from omegaconf import OmegaConf
+
+from scripts.speed.jobs import (
     BATCH,
     HORIZON,
     ITERATIONS,
@@ -18,10 +23,6 @@ from jobs import (
     serve,
     synthetic,
 )
-from mbrl import models, planning, util
-from mbrl.env.termination_fns import no_termination
-from mbrl.util.common import get_basic_buffer_iterators
-from omegaconf import OmegaConf
 
 
 def make_model(size: Size) -> Any:

@@ -13,7 +13,8 @@ from scipy.stats import kstest
 from vaml.envs import make_env, run_episodes
 from vaml.envs.gridworld import GridWorld
 from vaml.errors import VamlError
-from vaml.maxent import Atoms, Interval, JointDensity, NoFiniteSolution, factorise, fit_paper, paper
+from vaml.maxent import Atoms, Interval, JointDensity, NoFiniteSolution, factorise, fit_paper
+from vaml.maxent.paper import evaluation
 
 # Solved independently, by quadrature and root finding.
 CASES = json.loads(Path(__file__).with_name("joint_density_cases.json").read_text())
@@ -51,8 +52,8 @@ def test_algorithm_1_matches_the_reference(name):
     assert means == close([case["cell_means"][cell] for cell in case["cell_of_state"]])
     for form, bound in case["bounds"].items():
         assert density.bound(states, returns, 0.1, form) == close(bound)
-    sums = paper.CellSums.of(np.array(case["cell_of_state"]), states.numpy(), returns.numpy())
-    assert paper.rademacher(sums, density.support, "tight") >= case["rademacher_exact"]
+    sums = evaluation.CellSums.of(np.array(case["cell_of_state"]), states.numpy(), returns.numpy())
+    assert evaluation.rademacher(sums, density.support, "tight") >= case["rademacher_exact"]
 
 
 def test_a_split_can_lower_the_norm_of_the_multipliers_against_lemma_2():
@@ -72,7 +73,7 @@ def test_a_split_can_lower_the_norm_of_the_multipliers_against_lemma_2():
 def test_no_finite_solution_is_recognised_before_solving(
     support, cells, states, returns, monkeypatch
 ):
-    monkeypatch.delattr(paper, "solve")
+    monkeypatch.delattr(evaluation, "solve")
     with pytest.raises(NoFiniteSolution):
         JointDensity(cells, Interval(*support)).fit(states, returns)
 
@@ -147,15 +148,17 @@ def test_bad_options_are_named(option):
         factorise([0, 1], [0.1, 0.2], 2, Interval(0, 1), **option)
 
 
-def test_gridworld_is_a_gymnasium_environment_with_the_stated_law():
+def test_gridworld_is_a_gymnasium_environment_with_the_stated_distribution():
     check_env(gymnasium.make("vaml/GridWorld-v0").unwrapped, skip_render_check=True)
     episodes = play_gridworld(2000)
     firsts, lasts = np.flatnonzero(np.roll(episodes.ends, 1)), np.flatnonzero(episodes.ends)
     returns = 0.98 ** (lasts - firsts) * episodes.rewards[lasts]
     for floor in (0, 1):
         samples = returns[episodes.observations[firsts] // 8 == floor]
-        law = kstest(samples, lambda g, state=8 * floor: GridWorld().return_cdf(g, 0.98)[state])
-        assert law.pvalue > 0.001
+        distribution = kstest(
+            samples, lambda g, state=8 * floor: GridWorld().return_cdf(g, 0.98)[state]
+        )
+        assert distribution.pvalue > 0.001
     grid = np.linspace(0, 1, 4001)
     mean = np.trapezoid(1 - GridWorld().return_cdf(grid, 0.98)[8], grid)
     assert mean == pytest.approx(0.4421752, abs=1e-6)

@@ -37,12 +37,22 @@ def halves(states):
 
 
 def test_distribution_statistics_by_hand():
-    law = ReturnDistribution(torch.tensor([-2.0, 0, 1, 5]), torch.tensor([[0.1, 0.4, 0.5, 0]]))
-    assert [law.mean.item(), law.variance.item()] == pytest.approx([0.3, 0.81])
-    assert [law.cdf(x).item() for x in (-3, 0, 0.5, 9)] == pytest.approx([0, 0.5, 0.5, 1])
-    assert [law.icdf(level).item() for level in (0, 0.05, 0.3, 0.9, 1)] == [-2, -2, 0, 1, 1]
-    assert [law.cvar(level).item() for level in (0.05, 0.2, 1)] == pytest.approx([-2, -1, 0.3])
-    assert set(law.sample((500,)).flatten().tolist()) == {-2, 0, 1}
+    distribution = ReturnDistribution(
+        torch.tensor([-2.0, 0, 1, 5]), torch.tensor([[0.1, 0.4, 0.5, 0]])
+    )
+    assert [distribution.mean.item(), distribution.variance.item()] == pytest.approx([0.3, 0.81])
+    assert [distribution.cdf(x).item() for x in (-3, 0, 0.5, 9)] == pytest.approx([0, 0.5, 0.5, 1])
+    assert [distribution.icdf(level).item() for level in (0, 0.05, 0.3, 0.9, 1)] == [
+        -2,
+        -2,
+        0,
+        1,
+        1,
+    ]
+    assert [distribution.cvar(level).item() for level in (0.05, 0.2, 1)] == pytest.approx(
+        [-2, -1, 0.3]
+    )
+    assert set(distribution.sample((500,)).flatten().tolist()) == {-2, 0, 1}
 
 
 @pytest.mark.parametrize(
@@ -52,13 +62,15 @@ def test_distribution_statistics_by_hand():
 )
 def test_newton_matches_every_statistic_and_the_mean(statistics, samples):
     states, returns = samples
-    laws = CellDensity(halves, 2, statistics, SUPPORT).fit(states, returns)(torch.tensor([0, 2]))
+    distributions = CellDensity(halves, 2, statistics, SUPPORT).fit(states, returns)(
+        torch.tensor([0, 2])
+    )
     for cell in (0, 1):
         own = returns[halves(states) == cell]
         torch.testing.assert_close(
-            laws.probs[cell] @ statistics(laws.atoms), statistics(own).mean(0)
+            distributions.probs[cell] @ statistics(distributions.atoms), statistics(own).mean(0)
         )
-        torch.testing.assert_close(laws.mean[cell], own.mean())
+        torch.testing.assert_close(distributions.mean[cell], own.mean())
 
 
 def test_two_moments_on_a_wide_interval_give_the_normal_density():
@@ -130,10 +142,10 @@ def test_minibatches_agree_with_newton(kind, samples, tmp_path):
 def test_a_histogram_may_be_finer_than_the_quadrature(returns):
     support, count = Interval(0, 1), len(returns)
     density = CellDensity(nn.Identity(), 1, Histogram(400, support), support)
-    law = density.fit(np.zeros(count, int), returns, prior=1)(torch.tensor(0))
+    distribution = density.fit(np.zeros(count, int), returns, prior=1)(torch.tensor(0))
     edges = np.linspace(0, 1, 401)
     wanted = (hats(returns, edges).sum(0)[1:-1] + 1 / 400) / (count + 1)
-    found = law.probs.detach().numpy() @ hats(law.atoms.numpy(), edges)
+    found = distribution.probs.detach().numpy() @ hats(distribution.atoms.numpy(), edges)
     np.testing.assert_allclose(found[1:-1], wanted, atol=1e-9)
 
 

@@ -10,7 +10,8 @@ import vaml
 from vaml import storage
 from vaml.data import Episodes
 from vaml.errors import VamlError
-from vaml.maxent import cell_table, estimators, fit_paper, fit_returns
+from vaml.maxent import cell_table, fit_paper, fit_returns
+from vaml.maxent.estimate import estimators
 from vaml.spaces import Codec
 
 GAMMA, STATES = 0.9, np.arange(5)
@@ -145,7 +146,7 @@ def test_a_tree_finds_the_coordinate_that_matters_at_any_scale():
 
 
 @pytest.mark.parametrize("fit", [fit_returns, fit_paper])
-def test_unseen_states_get_the_pooled_law_and_can_be_told_apart(fit):
+def test_unseen_states_get_the_pooled_distribution_and_can_be_told_apart(fit):
     model = fit(
         one_step(np.repeat([-3, 10**15], [300, 100]), np.repeat([-1, 1], [300, 100])), GAMMA
     )

@@ -10,7 +10,8 @@ import pytest
 import vaml
 from vaml.data import Episodes, read_episodes
 from vaml.errors import VamlError
-from vaml.maxent import cell_table, estimators, fit_paper, fit_returns, state_table
+from vaml.maxent import cell_table, fit_paper, fit_returns, state_table
+from vaml.maxent.estimate import estimators
 
 LOGS = Path(__file__).parents[1] / "data" / "logs"
 
@@ -46,7 +47,7 @@ def test_one_visit_has_its_own_count_and_a_tail():
     table = state_table(fit_returns(read_episodes(LOGS / "rare_state.csv"), 0.9)).set_index("state")
     log = pd.read_csv(LOGS / "rare_state.csv").groupby("state")["reward"]
     assert table["count"].to_dict() == log.size().to_dict()
-    # Half of the law is 20 plus noise, whose lowest fifth lies 1.4 deviations down if normal.
+    # Half of the mass is 20 plus noise, whose lowest fifth lies 1.4 deviations down if normal.
     assert table.loc["rare", "cvar10"] == pytest.approx(20 - 1.4 * log.std().mean(), abs=1.5)
     assert table["mean"].tolist() == pytest.approx(log.mean().tolist(), abs=0.1)
 

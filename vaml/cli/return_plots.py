@@ -25,10 +25,13 @@ def comparison_figure(comparison: Comparison) -> Figure:
     figure.set_figheight(5)
     marks.get_gridspec().set_height_ratios([3, 1])
     marks.sharex(curves)
-    laws = comparison.distributions
+    distributions = comparison.distributions
     for side, name in enumerate(["logged", "policy"]):
         figures, colour = getattr(comparison, name), f"C{side}"
-        steps = np.r_[laws.atoms[0], laws.atoms], np.r_[0, laws.probs[side].cumsum(0)]
+        steps = (
+            np.r_[distributions.atoms[0], distributions.atoms],
+            np.r_[0, distributions.probs[side].cumsum(0)],
+        )
         curves.step(*steps, where="post", color=colour, label=name)
         for place, (value, interval) in enumerate([figures[:2], figures[2:]]):
             height = place + 0.3 * side - 0.15
@@ -43,12 +46,16 @@ def comparison_figure(comparison: Comparison) -> Figure:
 
 def distributions_figure(model: ReturnModel) -> Figure:
     figure, (axis,) = panels(width=7)
-    colours, laws = _colour_bar(axis, model), model.cells
-    for cell, cdf in enumerate(laws.probs.cumsum(-1).numpy()):
-        steps = np.r_[laws.atoms[0], laws.atoms], np.r_[0, cdf]
+    colours, distributions = _colour_bar(axis, model), model.cells
+    for cell, cdf in enumerate(distributions.probs.cumsum(-1).numpy()):
+        steps = np.r_[distributions.atoms[0], distributions.atoms], np.r_[0, cdf]
         axis.step(*steps, where="post", color=colours.to_rgba(np.array(cell)), linewidth=1.2)
-    known = laws.mean.isfinite()
-    reach = np.r_[laws.icdf(0.005)[known], laws.icdf(0.995)[known]] if known.any() else [0, 0]
+    known = distributions.mean.isfinite()
+    reach = (
+        np.r_[distributions.icdf(0.005)[known], distributions.icdf(0.995)[known]]
+        if known.any()
+        else [0, 0]
+    )
     low, high = min(reach), max(reach)
     margin = 0.03 * (high - low) or 1
     axis.set(xlim=(low - margin, high + margin), xlabel="return g", ylabel="P(return ≤ g)")

@@ -21,8 +21,8 @@ from vaml.envs import make_env, run_episodes
 from vaml.errors import VamlError
 from vaml.folders import MODEL_FILES
 from vaml.maxent import ReturnModel, cell_table, factorise, fit_paper, fit_returns, state_table
+from vaml.maxent.estimate.fitting import check_gamma
 from vaml.maxent.evidence import MOST_UNKNOWN, RARE
-from vaml.maxent.fitting import check_gamma
 from vaml.maxent.model import check_levels
 from vaml.maxent.states import DiscreteStates
 from vaml.models.episodes import encoded, with_history

@@ -11,7 +11,7 @@ from vaml.features import Aggregation, Features, evaluate
 from vaml.features.relevance import relevance
 from vaml.losses.inputs import checked, predicted
 from vaml.losses.value_aware import value_aware
-from vaml.models import Model, Transition
+from vaml.models import Dynamics, Model
 from vaml.registry import register
 from vaml.scales import spread
 from vaml.spaces import Codec
@@ -22,7 +22,7 @@ LATENT_ANCHOR = 20.0  # A latent state is itself the φ to predict.
 
 @register("loss", "anchored")
 def anchored(
-    model: Transition,
+    model: Dynamics,
     batch: Transitions,
     features: Features,
     weights: Tensor,
@@ -40,14 +40,14 @@ def anchored(
     A network then learns by likelihood alone, which makes better use of noisy steps.
     """
     batch = checked(model, batch)
-    law = predicted(model, batch)
-    anchor, continuous = ANCHOR if anchor is None else anchor, continuous_part(law)
+    distribution = predicted(model, batch)
+    anchor, continuous = ANCHOR if anchor is None else anchor, continuous_part(distribution)
     labels = torch.zeros_like(batch.rewards)
     if isinstance(model, Model) and model.states.categories and model.generalises:
-        labels = -discrete_log_prob(law, batch.next_states) / len(model.states.categories)
+        labels = -discrete_log_prob(distribution, batch.next_states) / len(model.states.categories)
         if isinstance(features, Aggregation) and features.size == model.states.count:
             return labels.masked_fill(batch.terminated, 0.0)
-    loss = value_aware(lambda *_: law, batch, features, samples)
+    loss = value_aware(lambda *_: distribution, batch, features, samples)
     if continuous is None or not len(weights):
         return loss + anchor * labels.masked_fill(batch.terminated, 0.0)
     with torch.no_grad():

@@ -5,17 +5,17 @@ from typing import Any, TypeVar
 import torch
 from torch.distributions import Distribution, Independent
 
-from vaml.data import Outcomes, Transitions
+from vaml.data import Successors, Transitions
 from vaml.data.checks import as_transitions
 from vaml.errors import VamlError
-from vaml.models import Model, Transition
+from vaml.models import Dynamics, Model
 
-Batch = TypeVar("Batch", bound=Transitions | Outcomes)
+Batch = TypeVar("Batch", bound=Transitions | Successors)
 
 
-def checked(model: Transition, batch: Batch) -> Batch:
+def checked(model: Dynamics, batch: Batch) -> Batch:
     """The batch in the shapes and types that the model takes."""
-    if isinstance(batch, Outcomes) or torch.compiler.is_compiling():  # Checks stay out of graphs.
+    if isinstance(batch, Successors) or torch.compiler.is_compiling():  # Checks stay out of graphs.
         return batch
     given: list[Any] = []
     if isinstance(model, Model):
@@ -23,18 +23,21 @@ def checked(model: Transition, batch: Batch) -> Batch:
     return as_transitions(batch, *given)  # type: ignore[return-value]
 
 
-def predicted(model: Transition, batch: Transitions | Outcomes) -> Distribution:
+def predicted(model: Dynamics, batch: Transitions | Successors) -> Distribution:
     """The model's distribution of next states, with one event `[D]` for each row."""
-    law = model(batch.states, batch.actions)
+    output = model(batch.states, batch.actions)
     if torch.compiler.is_compiling():
-        return law
+        return output
     wanted = batch.states.shape[-2:]
-    if not isinstance(law, Distribution) or (law.batch_shape + law.event_shape)[-2:] != wanted:
+    if (
+        not isinstance(output, Distribution)
+        or (output.batch_shape + output.event_shape)[-2:] != wanted
+    ):
         raise VamlError(
             f"The model must return a torch Distribution over next states {list(wanted)}, with any "
-            f"members in front, not {_describe(law)}."
+            f"members in front, not {_describe(output)}."
         )
-    return law if law.event_shape else Independent(law, 1, validate_args=False)
+    return output if output.event_shape else Independent(output, 1, validate_args=False)
 
 
 def check_model(model: Model) -> None:
@@ -43,17 +46,20 @@ def check_model(model: Model) -> None:
     states, actions = (like.new_zeros(rows, codec.size) for codec in (model.states, model.actions))
     for member, shape in [(None, (model.members, rows)), (0, (rows,))]:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            law = model(states, actions, member)
+            output = model(states, actions, member)
         wanted = shape, (model.states.size,)
-        if not isinstance(law, Distribution) or (law.batch_shape, law.event_shape) != wanted:
+        if (
+            not isinstance(output, Distribution)
+            or (output.batch_shape, output.event_shape) != wanted
+        ):
             raise VamlError(
                 f"For {rows} rows and member={member}, {type(model).__name__}.forward must return "
                 f"a torch Distribution with batch shape {list(shape)} and event shape "
-                f"{[model.states.size]}, not {_describe(law)}."
+                f"{[model.states.size]}, not {_describe(output)}."
             )
 
 
-def _describe(law: Any) -> str:
-    if isinstance(law, Distribution):
-        return f"batch shape {list(law.batch_shape)} and event shape {list(law.event_shape)}"
-    return f"a {type(law).__name__}"
+def _describe(value: Any) -> str:
+    if isinstance(value, Distribution):
+        return f"batch shape {list(value.batch_shape)} and event shape {list(value.event_shape)}"
+    return f"a {type(value).__name__}"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from vaml.data import Outcomes
+from vaml.data import Successors
 from vaml.errors import VamlError
 from vaml.features import Features, evaluate, expect
-from vaml.models import Transition
+from vaml.models import Dynamics
 from vaml.registry import register
 
 BOX_DRAWS = 8
@@ -17,8 +17,8 @@ BOX_DRAWS = 8
 
 @register("loss", "box")
 def box(
-    model: Transition,
-    batch: Outcomes,
+    model: Dynamics,
+    batch: Successors,
     features: Features,
     bounds: Tensor | Sequence[float] | float = 1.0,
 ) -> Tensor:
@@ -32,7 +32,7 @@ def box(
 
 
 @register("loss", "outside")
-def outside(model: Transition, batch: Outcomes, features: Features) -> Tensor:
+def outside(model: Dynamics, batch: Successors, features: Features) -> Tensor:
     """The paper's Appendix A: λ_max of the mean of e eᵀ, where e = E_model φ - E φ.
 
     Each e eᵀ is estimated from all pairs of distinct draws, which removes the environment's noise.
@@ -41,7 +41,10 @@ def outside(model: Transition, batch: Outcomes, features: Features) -> Tensor:
     _check_draws(batch, 2, "outside")
     error = _residual(model, batch, features)
     with torch.no_grad():
-        table, probs = evaluate(features, batch.law.states).to(error), batch.law.probs
+        table, probs = (
+            evaluate(features, batch.distribution.states).to(error),
+            batch.distribution.probs,
+        )
         means, weights = probs @ table, 1 / (batch.draws - 1)
         noise = table.T @ ((weights @ probs)[:, None] * table) - (weights * means.T) @ means
         worst = torch.linalg.eigh(error.mT @ error - noise).eigenvectors[..., -1]
@@ -49,14 +52,15 @@ def outside(model: Transition, batch: Outcomes, features: Features) -> Tensor:
     return (error * worst[:, None]).sum(-1).square() - weights * variance
 
 
-def _residual(model: Transition, batch: Outcomes, features: Features) -> Tensor:
-    target = expect(features, batch.law).mean.detach()
+def _residual(model: Dynamics, batch: Successors, features: Features) -> Tensor:
+    target = expect(features, batch.distribution).mean.detach()
     return expect(features, model(batch.states, batch.actions)).mean - target
 
 
-def _check_draws(batch: Outcomes, least: int, name: str) -> None:
-    if not isinstance(batch, Outcomes) or batch.draws.min() < least:
+def _check_draws(batch: Successors, least: int, name: str) -> None:
+    if not isinstance(batch, Successors) or batch.draws.min() < least:
         raise VamlError(
-            f"The {name} loss needs known next-state laws, or at least {least} draws of each: pass "
-            f"Outcomes.repeated(data, codec, {least}). On single draws use the value_aware loss."
+            f"The {name} loss needs known next-state distributions, or at least {least} draws "
+            f"of each: pass Successors.repeated(data, codec, {least}). On single draws use the "
+            "value_aware loss."
         )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vaml.data import Outcomes, Transitions
+from vaml.data import Successors, Transitions
 from vaml.data.checks import check_output
 from vaml.errors import VamlError
 from vaml.features import Features
@@ -25,7 +25,7 @@ class Term:
 
     Without `features` of its own, it `reads` the planner's "features" or its "value". With
     `length`, it reads that many versions of them, one from each of the last rounds. With `draws`
-    the loss gets the `Outcomes` of the pairs that were drawn so often. `options` go to the loss.
+    the loss gets the `Successors` of the pairs that were drawn so often. `options` go to the loss.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Term:
             raise VamlError(f"A loss's weight must be 0 or more, not {weight}.")
         self.loss, self.features, self.weight, self.options = loss, features, weight, options
         self.reads, self.length, self.draws = reads, length, draws
-        self.outcomes: Outcomes | None = None
+        self.successors: Successors | None = None
 
     def check(self, model: Model, features: Features | None) -> None:
         """Refuse, before any training, what this loss cannot do with this model."""
@@ -81,15 +81,17 @@ class Term:
                 self.options["anchor"] = LATENT_ANCHOR
         if self.draws:
             with suppress(*[] if complete else [VamlError]):
-                self.outcomes = Outcomes.repeated(data, model.states, self.draws)
+                self.successors = Successors.repeated(data, model.states, self.draws)
 
     def __call__(self, model: Model, batch: Transitions, features: Features | None) -> Tensor:
-        """The unweighted mean loss, on `batch` or on as many outcomes."""
-        chosen: Transitions | Outcomes
+        """The unweighted mean loss, on `batch` or on as many successors."""
+        chosen: Transitions | Successors
         chosen = batch = checked(model, batch)
-        if self.outcomes:
-            rows = torch.randint(len(self.outcomes.draws), [batch.rows], device=batch.states.device)
-            chosen = self.outcomes.take(rows)
+        if self.successors:
+            rows = torch.randint(
+                len(self.successors.draws), [batch.rows], device=batch.states.device
+            )
+            chosen = self.successors.take(rows)
         elif self.draws:
             return batch.rewards.new_zeros(())
         loss = self.loss(model, chosen, features, **self.options).mean()

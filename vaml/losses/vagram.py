@@ -6,12 +6,12 @@ from torch import Tensor
 from vaml.data import Transitions
 from vaml.features import Features
 from vaml.losses.inputs import checked, predicted
-from vaml.models import Transition
+from vaml.models import Dynamics
 from vaml.registry import register
 
 
 @register("loss", "vagram")
-def vagram(model: Transition, batch: Transitions, value: Features, clip: float = 0.95) -> Tensor:
+def vagram(model: Dynamics, batch: Transitions, value: Features, clip: float = 0.95) -> Tensor:
     """Σ_j (∂V/∂x'_j)² (E_model x'_j - x'_j)², which fits the mean and leaves the spread alone.
 
     Gradients are shortened to the batch's `clip` quantile, so that cliffs in V do not dominate.

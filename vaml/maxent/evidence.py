@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from vaml.maxent.atoms import hats
-from vaml.maxent.growth import grow
+from vaml.maxent.estimate.growth import grow
 from vaml.maxent.partition import Partition
 from vaml.registry import register
 
@@ -49,20 +49,20 @@ def cell_means(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 
 def widened(
-    laws: np.ndarray, atoms: np.ndarray, cells: np.ndarray, returns: np.ndarray
+    probs: np.ndarray, atoms: np.ndarray, cells: np.ndarray, returns: np.ndarray
 ) -> np.ndarray:
-    """`laws [cells, A]`, in which each rare cell has had one more visit.
+    """`probs [cells, A]`, in which each rare cell has had one more visit.
 
     That visit strays from the cell's mean as the `returns [N]` of other cells do from theirs.
     """
     visits = np.bincount(cells)
     rare, common = np.flatnonzero(visits < RARE), visits[cells] >= RARE
     if not len(rare) or common.sum() < 2 * RARE:
-        return laws
+        return probs
     residuals = (returns - cell_means(returns, cells)[cells])[common]
     strays = np.array([part.mean() for part in np.array_split(np.sort(residuals.repeat(4)), 32)])
-    extra = hats((laws[rare] @ atoms)[:, None] + strays - strays.mean(), atoms).toarray()
-    laws = laws.copy()
+    extra = hats((probs[rare] @ atoms)[:, None] + strays - strays.mean(), atoms).toarray()
+    probs = probs.copy()
     if np.ptp(strays) > 1e-9 * np.ptp(atoms):
-        laws[rare] += (extra - laws[rare]) / (visits[rare, None] + 1)
-    return laws
+        probs[rare] += (extra - probs[rare]) / (visits[rare, None] + 1)
+    return probs

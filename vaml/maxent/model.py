@@ -26,10 +26,11 @@ _CHUNK = 2048
 class ReturnModel(nn.Module):
     """The distribution of the discounted return from each state. Batched NumPy in and out.
 
-    A state's law on the `atoms` is the mean, over `members`, of the row of `laws` for its cell.
-    `partition` holds the cells to report, in order of mean return, and `counts` and `cell_laws`
-    their logged steps and mean laws. `estimator` says in words how the laws were found, and
-    `markov` whether the log passed for Markov. Where `evidence` is lacking, answers are NaN.
+    A state's distribution on the `atoms` is the mean, over `members`, of the row of `probs` for its
+    cell. `partition` holds the cells to report, in order of mean return, and `counts` and
+    `cell_probs` their logged steps and mean distributions. `estimator` says in words how these were
+    found, and `markov` whether the log passed for Markov. Where `evidence` is lacking, answers are
+    NaN.
     """
 
     def __init__(
@@ -37,31 +38,31 @@ class ReturnModel(nn.Module):
         states: States,
         atoms: Tensor,
         members: Sequence[Partition],
-        laws: Sequence[Tensor],
+        probs: Sequence[Tensor],
         partition: Partition,
         counts: Tensor,
-        cell_laws: Tensor,
+        cell_probs: Tensor,
         gamma: float,
         estimator: str,
         evidence: Evidence | None = None,
         markov: bool = True,
     ) -> None:
         super().__init__()
-        self.states, self.atoms, self.members, self.laws = states, atoms, list(members), laws
+        self.states, self.atoms, self.members, self.probs = states, atoms, list(members), probs
         self.partition, self.counts = partition, counts.numpy()
         self.gamma, self.estimator, self.markov = gamma, estimator, markov
         self.evidence = evidence
         self.cell_unknown = evidence.reported if evidence else np.zeros(len(counts))
-        self.cells = self._unless_unknown(cell_laws, self.cell_unknown)
+        self.cells = self._unless_unknown(cell_probs, self.cell_unknown)
 
     def forward(self, states: Any) -> ReturnDistribution:
         return self._distribution(self.states.encode(states))
 
     def mean(self, states: Any) -> np.ndarray:
-        return self._evaluate(lambda law, _: law.mean, states, 0.0)
+        return self._evaluate(lambda distribution, _: distribution.mean, states, 0.0)
 
     def std(self, states: Any) -> np.ndarray:
-        return self._evaluate(lambda law, _: law.stddev, states, 0.0)
+        return self._evaluate(lambda distribution, _: distribution.stddev, states, 0.0)
 
     def cdf(self, states: Any, value: ArrayLike) -> np.ndarray:
         """P(G ≤ value). Here and below, give one number for all states, or one for each."""
@@ -121,8 +122,8 @@ class ReturnModel(nn.Module):
     def _distribution(self, encoded: np.ndarray) -> ReturnDistribution:
         rows = torch.from_numpy(encoded)
         total = torch.zeros(len(rows), len(self.atoms), dtype=torch.float64)
-        for member, laws in zip(self.members, self.laws, strict=True):
-            total += laws[member(rows)]
+        for member, probs in zip(self.members, self.probs, strict=True):
+            total += probs[member(rows)]
         return self._unless_unknown(total, self._unknown(encoded))
 
     def _unknown(self, encoded: np.ndarray) -> np.ndarray:
@@ -130,9 +131,9 @@ class ReturnModel(nn.Module):
             return np.zeros(len(encoded))
         return self.evidence.unknown[self.evidence.partition.apply_to(encoded)]
 
-    def _unless_unknown(self, laws: Tensor, unknown: np.ndarray) -> ReturnDistribution:
+    def _unless_unknown(self, probs: Tensor, unknown: np.ndarray) -> ReturnDistribution:
         lacking = torch.from_numpy(unknown > MOST_UNKNOWN)
-        return ReturnDistribution(self.atoms, laws.masked_fill(lacking[:, None], torch.nan))
+        return ReturnDistribution(self.atoms, probs.masked_fill(lacking[:, None], torch.nan))
 
     def _evaluate(
         self, statistic: Callable[[Any, Tensor], Tensor], states: Any, argument: ArrayLike

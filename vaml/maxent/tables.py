@@ -46,11 +46,13 @@ def _if_any(unknown: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _statistics(
-    laws: ReturnDistribution, quantiles: Sequence[float], cvar: float
+    distributions: ReturnDistribution, quantiles: Sequence[float], cvar: float
 ) -> dict[str, np.ndarray]:
     check_levels([*quantiles, cvar])
-    columns = {"mean": laws.mean} | {f"q{100 * level:g}": laws.icdf(level) for level in quantiles}
-    columns[f"cvar{100 * cvar:g}"] = laws.cvar(cvar)
+    columns = {"mean": distributions.mean} | {
+        f"q{100 * level:g}": distributions.icdf(level) for level in quantiles
+    }
+    columns[f"cvar{100 * cvar:g}"] = distributions.cvar(cvar)
     return {name: column.numpy() for name, column in columns.items()}
 
 

@@ -1,6 +1,6 @@
 """Transition models, and the `World` that joins one with reward and continuation."""
 
-from vaml.models.base import Model, Transition
+from vaml.models.base import Dynamics, Model
 from vaml.models.convolutional import ConvEncoder
 from vaml.models.counts import Counts
 from vaml.models.encoders import Encoder, MLPEncoder
@@ -15,6 +15,7 @@ __all__ = [
     "BasisDensity",
     "ConvEncoder",
     "Counts",
+    "Dynamics",
     "Encoder",
     "FiniteExponential",
     "Gaussian",
@@ -24,7 +25,6 @@ __all__ = [
     "Model",
     "Outcome",
     "Shifted",
-    "Transition",
     "World",
     "exponential",
     "load_world",

@@ -13,7 +13,7 @@ from vaml.distributions import Finite, Product
 from vaml.errors import check_positive
 from vaml.spaces import Codec, observation_codec
 
-Transition = Callable[[Tensor, Tensor], Any]
+Dynamics = Callable[[Tensor, Tensor], Any]
 """All that a loss needs of a model: states and actions → a `Distribution` of next states."""
 
 
@@ -43,19 +43,21 @@ class Model(nn.Module):
 
 
 class FactoredModel(Model):
-    """A law for the continuous coordinates beside a categorical head for each discrete part."""
+    """A density for the continuous coordinates beside a softmax for each discrete part."""
 
     def __init__(self, states: Codec, actions: Codec, members: int) -> None:
         super().__init__(states, actions, members)
-        self.heads = [Codec(Discrete(count)) for count in states.categories]
+        self.discrete_parts = [Codec(Discrete(count)) for count in states.categories]
 
     def join(self, continuous: Distribution, logits: Tensor) -> Distribution:
-        """The law of the whole state, given all heads' logits side by side."""
-        if not self.heads:
+        """The distribution of the whole state, given the discrete parts' logits side by side."""
+        if not self.discrete_parts:
             return continuous
         parts = [continuous] if self.states.continuous else []
-        for head, share in zip(self.heads, logits.split(self.states.categories, -1), strict=True):
-            parts.append(Finite(share, head, torch.arange(head.count).to(logits)[:, None]))
+        for part, share in zip(
+            self.discrete_parts, logits.split(self.states.categories, -1), strict=True
+        ):
+            parts.append(Finite(share, part, torch.arange(part.count).to(logits)[:, None]))
         return parts[0] if len(parts) == 1 else Product(parts)
 
     def changes(self, data: Transitions) -> Tensor:

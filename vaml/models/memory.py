@@ -33,7 +33,7 @@ class Memory:
             self._account = earned + discount * float(reward), discount * gamma
         return self._account
 
-    def see(self, window: Window, observed: Tensor) -> Tensor:
+    def observe(self, window: Window, observed: Tensor) -> Tensor:
         """Add observations `[N, O]`, and give the rows of their windows."""
         if window.length == 1:
             return observed

@@ -83,7 +83,7 @@ def _windows(world: "World", observations: Any, actions: Any) -> tuple[Tensor, T
         ((_, length),) = {array.shape[:2] for array in leaves(batches)}
         for step in range(length)[-world.window.length :]:
             seen, taken = map_arrays(itemgetter((slice(None), step)), batches)
-            rows = memory.see(world.window, world.observations.encode(seen))
+            rows = memory.observe(world.window, world.observations.encode(seen))
             memory.note(last := world.actions.encode(taken))
     except ValueError as error:
         raise VamlError(

@@ -32,9 +32,9 @@ class Shifted(Model):
         self.model.calibrate(data._replace(states=states, actions=context, next_states=next_states))
 
     def forward(self, states: Tensor, actions: Tensor, member: int | None = None) -> Distribution:
-        law = self.model(*self._inputs(states, actions), member)
-        parts = list(law.parts) if isinstance(law, Product) else [law]
-        known = self.window.carried(states, actions).expand(*law.batch_shape, -1)
+        distribution = self.model(*self._inputs(states, actions), member)
+        parts = list(distribution.parts) if isinstance(distribution, Product) else [distribution]
+        known = self.window.carried(states, actions).expand(*distribution.batch_shape, -1)
         parts.insert(bool(self.window.new.continuous), _Certain(known))
         return Product(parts)
 

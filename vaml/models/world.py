@@ -175,12 +175,12 @@ class World(nn.Module):
         states = states.expand(*shape, -1).flatten(0, -2)
         actions = actions.flatten(0, -2)
         noise = noise.expand(-1, *shape, -1).flatten(1, -2)[:, None]
-        law = self.model(states, actions)
+        distribution = self.model(states, actions)
         outcome = self._learned_outcome(states, actions)
         if self.reward is not None:
-            paid = self._known_reward(states, actions, draw(law, noise))
+            paid = self._known_reward(states, actions, draw(distribution, noise))
             outcome = outcome._replace(reward=paid.mean((0, 1)))
-        following = expect(features, law, noise=noise).mean.mean(0)
+        following = expect(features, distribution, noise=noise).mean.mean(0)
         return (
             outcome.mean_reward.view(shape),
             outcome.continuation.view(shape),
@@ -209,9 +209,9 @@ class World(nn.Module):
     ) -> tuple[Tensor, Distribution, Tensor]:
         """The actions as the masks let them be taken, the distribution of x', and a draw."""
         actions = nearest_allowed(self.allowed(states), actions, self.actions)
-        law = self.model(states, actions, member)
+        distribution = self.model(states, actions, member)
         noise = torch.randn(states.shape, generator=generator, device=states.device)
-        return actions, law, draw(law, noise).clamp(self.low, self.high)
+        return actions, distribution, draw(distribution, noise).clamp(self.low, self.high)
 
     @torch.no_grad()
     def step(
@@ -226,13 +226,13 @@ class World(nn.Module):
         """
 
         def simulate(states: Tensor, actions: Tensor, member: int | None = None) -> Step:
-            actions, law, next_states = self._move(states, actions, member, generator)
+            actions, distribution, next_states = self._move(states, actions, member, generator)
             outcome = self.outcome(states, actions, next_states)
             luck = torch.rand(states.shape[:-1], generator=generator, device=states.device)
             ended = luck >= outcome.continuation
             if self.reward_density.network is None:
                 return Step(next_states, outcome.final_reward.where(ended, outcome.reward), ended)
-            given = states, actions, surprise(law, next_states), ended, outcome
+            given = states, actions, surprise(distribution, next_states), ended, outcome
             rewards, log_probs = self.reward_density(*given)
             luck = torch.rand(states.shape[:-1], generator=generator, device=states.device)
             chosen = draw_index(log_probs.exp(), luck)[..., None]

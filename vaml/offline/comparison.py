@@ -13,7 +13,7 @@ from vaml.data import Episodes, Replay, Transitions
 from vaml.errors import VamlError, check_positive
 from vaml.maxent import ReturnDistribution
 from vaml.maxent.atoms import choose_atoms, hats
-from vaml.maxent.fitting import check_gamma
+from vaml.maxent.estimate.fitting import check_gamma
 from vaml.maxent.model import check_levels
 from vaml.models.encoders import Encoder
 from vaml.models.exponential import fits_table

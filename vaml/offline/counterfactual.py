@@ -31,9 +31,10 @@ class Luck(NamedTuple):
 @torch.no_grad()
 def luck_of(world: World, log: Log, steps: Transitions, logged: Tensor) -> Luck:
     """That of `steps` `[N]` where they are `logged` and have a next state, and else fresh noise."""
-    law, known = world.model(steps.states, steps.actions), (logged & ~steps.terminated)[:, None]
-    noise = _noise_behind(law, steps.next_states).where(known, torch.randn_like(steps.states))
-    residual = (steps.next_states - draw(law, noise)).where(known, 0.0)
+    output = world.model(steps.states, steps.actions)
+    known = (logged & ~steps.terminated)[:, None]
+    noise = _noise_behind(output, steps.next_states).where(known, torch.randn_like(steps.states))
+    residual = (steps.next_states - draw(output, noise)).where(known, 0.0)
     residual[..., world.states.continuous :] = 0
     if (trends := log.trends).covers.any():
         expected = steps.states + trends(steps.states, steps.actions, len(noise))
@@ -45,15 +46,15 @@ def luck_of(world: World, log: Log, steps: Transitions, logged: Tensor) -> Luck:
 def move(
     world: World, log: Log, states: Tensor, actions: Tensor, luck: Luck
 ) -> tuple[Tensor, Distribution]:
-    """The next states `[members, C·N, D]` of C copies of the N steps, and the model's law."""
-    law, copies = world.model(states, actions), states.shape[1] // luck.noise.shape[1]
+    """The next states `[members, C·N, D]` of C copies of the N steps, and their distribution."""
+    output, copies = world.model(states, actions), states.shape[1] // luck.noise.shape[1]
     noise, residual = (part.repeat(1, copies, 1) for part in luck)
-    following = draw(law, noise)
+    following = draw(output, noise)
     if (trends := log.trends).covers.any():
         following = (states + trends(states, actions, len(noise))).where(trends.covers, following)
     # Far outside the log a model means nothing, and its numbers may overflow.
     low, high = world.low.maximum(log.low - log.width), world.high.minimum(log.high + log.width)
-    return (following + residual).clamp(low.minimum(log.low), high.maximum(log.high)), law
+    return (following + residual).clamp(low.minimum(log.low), high.maximum(log.high)), output
 
 
 def quantile_of(probs: Tensor, index: Tensor) -> Tensor:
@@ -63,12 +64,12 @@ def quantile_of(probs: Tensor, index: Tensor) -> Tensor:
     return above - own * torch.rand(own.shape[-1:], device=own.device)
 
 
-def _noise_behind(law: Distribution, states: Tensor) -> Tensor:
+def _noise_behind(output: Distribution, states: Tensor) -> Tensor:
     """Noise from which `draw` gives the discrete parts of `states`, and the centre of the rest."""
-    if isinstance(law, Product):
-        return torch.cat(list(map(_noise_behind, law.parts, law.split(states))), -1)
-    noise = states.new_zeros(*law.batch_shape, states.shape[-1])
-    if isinstance(law, Finite):
-        level = quantile_of(law.probs, law.codec.index(states))
+    if isinstance(output, Product):
+        return torch.cat(list(map(_noise_behind, output.parts, output.split(states))), -1)
+    noise = states.new_zeros(*output.batch_shape, states.shape[-1])
+    if isinstance(output, Finite):
+        level = quantile_of(output.probs, output.codec.index(states))
         noise[..., 0] = torch.special.ndtri(level.clamp(1e-7, 1 - 1e-7))
     return noise

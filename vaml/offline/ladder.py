@@ -116,9 +116,11 @@ class Ladder(nn.Module):
         path, taken, scores = [states], list[Tensor](), []
         for luck in lucks:
             taken.append(policy(path[-1]) if taken else actions)
-            following, law = move(world, log, path[-1].flatten(1, 2), taken[-1].flatten(1, 2), luck)
+            following, distribution = move(
+                world, log, path[-1].flatten(1, 2), taken[-1].flatten(1, 2), luck
+            )
             path.append(following.view_as(states))
-            scores.append(discrete_log_prob(law, following).view(states.shape[:-1]))
+            scores.append(discrete_log_prob(distribution, following).view(states.shape[:-1]))
         visited = torch.stack(path)
         outcome = world.outcome(visited[:-1], torch.stack(taken), visited[1:])
         going_on, inside = self.gamma * outcome.continuation, (-log.beyond(visited[1:])).exp()

@@ -35,10 +35,13 @@ class _OnBudgets(FittedValueIteration):
 
     def imagine(self, world: World, states: Tensor, actions: Tensor, noise: Tensor) -> Imagined:
         budgets, states = states.tensor_split([1], -1)
-        law = world.model(states, actions)
-        next_states = draw(law, noise[..., 1:])
+        distribution = world.model(states, actions)
+        next_states = draw(distribution, noise[..., 1:])
         outcome = world.outcome(states, actions, next_states)
-        given, never = (states, actions, surprise(law, next_states)), budgets[..., 0].isnan()
+        given, never = (
+            (states, actions, surprise(distribution, next_states)),
+            budgets[..., 0].isnan(),
+        )
         rewards, log_probs = world.reward_density(*given, never, outcome)
         final_rewards, final_log_probs = world.reward_density(*given, ~never, outcome)
         going_on = (log_probs.exp() * utility(budgets, rewards, self.cvar)).sum(-1)
@@ -49,7 +52,7 @@ class _OnBudgets(FittedValueIteration):
             torch.cat([left, next_states], -1),
             torch.lerp(ending, going_on, outcome.continuation),
             outcome.continuation,
-            discrete_log_prob(law, next_states) + log_probs.gather(-1, drawn)[..., 0],
+            discrete_log_prob(distribution, next_states) + log_probs.gather(-1, drawn)[..., 0],
         )
 
 

@@ -95,11 +95,11 @@ class FittedValueIteration(Planner):
             )
         self.rollout, self.trace_decay, self.learning_rate = rollout, trace_decay, learning_rate
         self.random_steps = default_random_steps(actions) if random_steps is None else random_steps
-        self.law = Categorical(actions) if actions.finite else SquashedGaussian(actions)
+        self.family = Categorical(actions) if actions.finite else SquashedGaussian(actions)
         self.tremble, self.randomness = 0.1 if tremble is None else tremble, randomness
         self.value: Value = Value(states, width, sparsity, averaging)
         self.features = self.value.features
-        network = Network([states], self.law.size, width, sparsity=sparsity, layer_norm=True)
+        network = Network([states], self.family.size, width, sparsity=sparsity, layer_norm=True)
         self.policy = Averaged(network, policy_averaging)
         self.register_buffer("log_temperature", torch.tensor(math.log(0.01)))
         self.register_buffer("entropy", torch.tensor(0.0))
@@ -114,10 +114,10 @@ class FittedValueIteration(Planner):
         self.value.network.calibrate(data.states)
         self.policy.calibrate(data.states)
         randomness = self.randomness / math.sqrt(1 + data.rows / _PATIENCE)
-        self.entropy.fill_(self.law.target_entropy(randomness))
+        self.entropy.fill_(self.family.target_entropy(randomness))
         if (allowed := self.allowed(world, data.states[:: 1 + data.rows // 4096])) is not None:
-            assert isinstance(self.law, Categorical)
-            self.entropy *= self.law.freedom(allowed)
+            assert isinstance(self.family, Categorical)
+            self.entropy *= self.family.freedom(allowed)
         typical, unit = upper_spread(data.rewards)
         uninformative = self.collecting and is_uninformative(data, self.actions)
         all_tie = uninformative and not unit
@@ -136,7 +136,7 @@ class FittedValueIteration(Planner):
 
     def update(self, world: World, batch: Transitions) -> Tensor:
         # A backup costs several model steps, so half of the states do; fewer if actions are many.
-        many = isinstance(self.law, Categorical) and self.law.candidates > 4
+        many = isinstance(self.family, Categorical) and self.family.candidates > 4
         states = _dealt(self.starts(world, batch)[:: 4 if many else 2], world.model.members)
         outputs = self.value.network.online(states)[..., 0]
         slope = self.value.scale.slope(outputs)
@@ -166,7 +166,7 @@ class FittedValueIteration(Planner):
 
     @torch.no_grad()
     def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
-        mode = self.law.mode(masked(self.policy.average(states), allowed))
+        mode = self.family.mode(masked(self.policy.average(states), allowed))
         return mode if self.actions.finite else self.from_unit(mode)
 
     @property
@@ -209,11 +209,11 @@ class FittedValueIteration(Planner):
         return world.allowed(states)
 
     def imagine(self, world: World, states: Tensor, actions: Tensor, noise: Tensor) -> Imagined:
-        law = world.model(states, actions)
-        next_states = draw(law, noise)
+        distribution = world.model(states, actions)
+        next_states = draw(distribution, noise)
         outcome = world.outcome(states, actions, next_states)
         scored = self.states.categories and torch.is_grad_enabled()
-        log_prob = discrete_log_prob(law, next_states) if scored else None
+        log_prob = discrete_log_prob(distribution, next_states) if scored else None
         return Imagined(next_states, outcome.mean_reward, outcome.continuation, log_prob)
 
     def _outputs(self, world: World, states: Tensor) -> Tensor:
@@ -221,7 +221,7 @@ class FittedValueIteration(Planner):
         return masked(self.policy.online(states), self.allowed(world, states))
 
     def _sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        drawn, log_probs = self.law.sample(outputs)
+        drawn, log_probs = self.family.sample(outputs)
         return drawn if self.actions.finite else self.from_unit(drawn), log_probs
 
     def _climb(self, world: World, states: Tensor, temperature: Tensor, slope: Tensor) -> Backup:
@@ -239,8 +239,8 @@ class FittedValueIteration(Planner):
         the soft-greedy policy. More would favour what is most often best over what is best on
         average.
         """
-        assert isinstance(self.law, Categorical)
-        actions, log_probs, log_weights = self.law.propose(self._outputs(world, states))
+        assert isinstance(self.family, Categorical)
+        actions, log_probs, log_weights = self.family.propose(self._outputs(world, states))
         with torch.no_grad():
 
             def for_each(rows: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class SquashedGaussian:
         self.size = 2 * actions.size
 
     def target_entropy(self, randomness: float) -> float:
-        """That of a uniform law over a share `randomness` of each coordinate's range."""
+        """That of a uniform distribution over a share `randomness` of each coordinate's range."""
         return self.size / 2 * math.log(2 * randomness)
 
     def mode(self, outputs: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class TabularValueIteration(Planner):
     stateless = sums_whole_episodes = True
     counts: Tensor
     q_values: Tensor
-    hopes: Tensor  # The exploring plan's Q, without the bonus of the first step.
+    optimistic_q: Tensor  # The exploring plan's Q, without the bonus of the first step.
     bonus: Tensor
 
     def __init__(
@@ -74,7 +74,7 @@ class TabularValueIteration(Planner):
         self.features = self.value.features
         self.register_buffer("every", actions.enumerate(), persistent=False)
         self.every: Tensor
-        for name in ("counts", "q_values", "hopes"):
+        for name in ("counts", "q_values", "optimistic_q"):
             self.register_buffer(name, torch.zeros(states.count, actions.count))
         self.register_buffer("bonus", torch.tensor(1.0))
         self._refines: bool | None = None
@@ -94,11 +94,11 @@ class TabularValueIteration(Planner):
         super().finish(world)
         states = self.states.enumerate().to(self.every)[:, None]
         actions = self.every.expand(len(states), -1, -1)
-        rewards, continuation, law = self.lookahead(world, states, actions)
+        rewards, continuation, next_probs = self.lookahead(world, states, actions)
         known, allowed = self.usable(world)
         # A softmax leaves a little mass on states never seen, whose extreme values would swamp it.
-        law = functional.normalize(law * known.any(-1), 1, -1)
-        moves = (continuation * known)[..., None] * law
+        next_probs = functional.normalize(next_probs * known.any(-1), 1, -1)
+        moves = (continuation * known)[..., None] * next_probs
 
         cautious = FiniteMDP(rewards.where(known, self._worst).where(allowed, -torch.inf), moves)
         q_values = cautious.value_iteration(self.gamma, 1e-6, steps=self._steps)
@@ -109,19 +109,21 @@ class TabularValueIteration(Planner):
         restarts = ((1 - continuation) * known)[..., None] * starts
         stays = ~known[..., None] * self.features(states)
         bonus, gamma = self._bonus(self.counts), min(self.gamma, _EXPLORING_GAMMA)
-        hopeful = FiniteMDP(rewards * known + bonus, moves + restarts + stays)
+        optimistic = FiniteMDP(rewards * known + bonus, moves + restarts + stays)
         sweeps = max(_EXPLORING_WORK // moves.numel(), 50)
-        within_masks = FiniteMDP(hopeful.rewards.where(allowed, -torch.inf), hopeful.transitions)
+        within_masks = FiniteMDP(
+            optimistic.rewards.where(allowed, -torch.inf), optimistic.transitions
+        )
         values = within_masks.value_iteration(gamma, 1e-3, steps=sweeps).amax(-1)
-        self.hopes.copy_(hopeful.backup(values, gamma) - bonus)
+        self.optimistic_q.copy_(optimistic.backup(values, gamma) - bonus)
 
     def lookahead(self, world: World, states: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
         """Mean rewards `[...]`, continuation `[...]`, and the probabilities of x' `[..., S]`."""
         noise = self.noise.view(len(self.noise), *[1] * (actions.ndim - 1), -1)
-        rewards, continuation, law = world.lookahead(self.features, states, actions, noise)
+        rewards, continuation, next_probs = world.lookahead(self.features, states, actions, noise)
         if self._hazard is not None:
             continuation = torch.full_like(continuation, 1 - self._hazard)
-        return rewards, continuation, law
+        return rewards, continuation, next_probs
 
     def usable(self, world: World) -> tuple[Tensor, Tensor]:
         """The pairs whose model is relied on, and those that the masks allow, each `[S, A]`."""
@@ -145,13 +147,13 @@ class TabularValueIteration(Planner):
     def explore(
         self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
     ) -> Tensor:
-        """The most hopeful action, counting visits as they happen."""
+        """The most optimistic action, counting visits as they happen."""
         row = self.states.index(state)
         if self._refines is None:
             self._refines = bool(
                 world.model.generalises and self.trained and rng.random() < _REFINING
             )
-        plan, share = (self.q_values, _REFINING_BONUS) if self._refines else (self.hopes, 1)
+        plan, share = (self.q_values, _REFINING_BONUS) if self._refines else (self.optimistic_q, 1)
         scores = self._within(plan[row] + share * self._bonus(self.counts[row]), allowed)
         action = rng.choice(np.flatnonzero((scores == scores.max()).numpy(force=True)))
         self.counts[row, action] += 1

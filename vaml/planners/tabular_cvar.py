@@ -20,7 +20,7 @@ _PAIRS = 512  # At a time.
 
 @register("planner", "tabular_cvar")
 class TabularCVaR(RiskAverse):
-    """Q(x, a, b) = E[utility(b, r) + γ V(x', (b - r) / γ)], under the joint law of r and x'.
+    """Q(x, a, b) = E[utility(b, r) + γ V(x', (b - r) / γ)], over r and x' jointly.
 
     It explores, and gives the loss its value, as `tabular` does with the same `options`.
     """
@@ -47,7 +47,7 @@ class TabularCVaR(RiskAverse):
         means = self.value.weights[known.any(-1)]  # A good policy may earn more than any seen.
         self.limits[1] = self.limits[1].maximum(means.max() + self.limits.diff()[0] / 4)
         grid = self.budgets_at(torch.linspace(0, 1, _BUDGETS).to(means))
-        paid, moves = self._joint_law(world, known.nonzero())
+        paid, moves = self._joint_probs(world, known.nonzero())
         immediate = paid @ utility(grid, self._levels[:, None], self.cvar)
         below, upper = between_atoms((grid - self._levels[:, None]) / max(self.gamma, 1e-6), grid)
 
@@ -63,14 +63,14 @@ class TabularCVaR(RiskAverse):
         at_start = values[self.states.index(world.origins.starts)].mean(0)
         self.budget.copy_(grid[(grid - (grid.relu() - at_start) / self.cvar).argmax()])
 
-    def _joint_law(self, world: World, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    def _joint_probs(self, world: World, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """For P pairs, p(r) `[P, R]` and the sparse p(x', r, not terminated) `[P, S·R]`."""
         every, seen = self.states.enumerate().to(self._levels), self.base.counts.any(-1)
         paid, moves = [], []
         for chunk in pairs.split(_PAIRS):
             states, actions = every[chunk[:, 0]], self.base.every[chunk[:, 1]]
-            means, going_on, law = self.base.lookahead(world, states, actions)
-            probs, successors = (law * seen).topk(min(_SUCCESSORS, len(every)))
+            means, going_on, next_probs = self.base.lookahead(world, states, actions)
+            probs, successors = (next_probs * seen).topk(min(_SUCCESSORS, len(every)))
             probs *= going_on[:, None] / probs.sum(-1, keepdim=True).clamp(min=1e-12)
             # The last place of each row stands for termination.
             probs = torch.cat([probs, 1 - going_on[:, None]], -1)

@@ -16,11 +16,10 @@ from vaml.data.formats.parts import DATA
 from vaml.envs.play import rows_of
 from vaml.errors import VamlError
 from vaml.migrations import migrate_loop
-from vaml.storage import is_whole, write_atomically
+from vaml.storage import FORMAT, is_whole, write_atomically
 from vaml.training.journal import Journal
 from vaml.training.loop import Loop
 
-FORMAT = 3
 CHECKPOINT = "checkpoint.pt"
 
 
@@ -70,7 +69,7 @@ def _load_checkpoint(loop: Loop, directory: Path) -> None:
             )
         if state["format"] == 1:
             return _restart(loop, state["loop"]["_extra_state"], directory)
-        migrate_loop(state["format"], state["loop"]["_extra_state"])
+        migrate_loop(state["format"], state["loop"])
         loop.load_state_dict(state["loop"])
         for optimizer, stored in zip(loop.update.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(stored)

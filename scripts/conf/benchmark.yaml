@@ -1,8 +1,0 @@
-defaults: [quiet, _self_]
-
-peer: .peers/bin/python
-parts: [operations, until_solved, scaling]
-threads: [1, 2]
-turns: 3
-seeds: [1, 2, 3]
-sac_widths: [64, 256]

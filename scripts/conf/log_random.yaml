@@ -1,6 +1,0 @@
-defaults: [quiet, _self_]
-
-env: Pendulum-v1
-episodes: 50
-seed: 0
-out: runs/logs/${seed}.npz

@@ -1,4 +1,0 @@
-defaults: [quiet, _self_]
-
-runs: ???
-env: FrozenLake-v1

@@ -1,0 +1,2 @@
+runs: ???
+env: FrozenLake-v1

@@ -1,0 +1,4 @@
+env: Pendulum-v1
+episodes: 50
+seed: 0
+out: runs/logs/${seed}.npz

@@ -1,0 +1,4 @@
+out: runs/aggregation
+largest: 100
+runs: 30
+seed: 0

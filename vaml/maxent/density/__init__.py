@@ -1,0 +1,1 @@
+"""Max-Ent densities as torch modules, with their statistics, supports and solvers."""

@@ -1,0 +1,1 @@
+"""The default estimate: Bellman and Monte Carlo candidates, chosen by cross-validation."""
