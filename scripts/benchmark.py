@@ -1,4 +1,4 @@
-"""vaml beside mbrl-lib and Stable-Baselines3, in one run. docs/speed.md says how to set it up."""
+"""vaml beside its peers, in one run. docs/speed.md says how to set it up."""
 
 import json
 import os
@@ -9,17 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from omegaconf import DictConfig
 
+from scripts.speed.race import time_to_score
 from scripts.study import read_options
 
-HERE = Path(__file__).parent
 VAML = [sys.executable, "-m", "vaml"]
-TARGET = -200
 
 SIDE_BY_SIDE: dict[str, tuple[str, dict[str, Any]]] = {
     "Model step, 100,000 rows": ("step", {"size": "standard", "rows": 100_000}),
@@ -29,13 +27,22 @@ SIDE_BY_SIDE: dict[str, tuple[str, dict[str, Any]]] = {
     "Training update, standard": ("train", {"size": "standard", "updates": 100}),
     "CEM call": ("cem", {"size": "cartpole"}),
 }
-SCALING = {"act": 30, "finite": 1000, "load": 1_000_000}
+SCALING = {  # Each job's usual size.
+    "act": 30,
+    "finite": 1000,
+    "load": 1_000_000,
+    "table": 50_000,
+    "history": 3,
+    "pictures": 1024,
+    "dyna": 2000,
+    "checkpoint": 100_000,
+}
 
 
 @contextmanager
-def side(python: str, script: str) -> Iterator[Callable[..., Any]]:
+def side(python: str, module: str) -> Iterator[Callable[..., Any]]:
     """A process that runs jobs on request, so that the two sides take turns."""
-    command, pipe = [python, str(HERE / "speed" / script)], subprocess.PIPE
+    command, pipe = [python, "-m", f"scripts.speed.{module}"], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
 
         def request(threads: int, job: str, **options: Any) -> Any:
@@ -48,11 +55,12 @@ def side(python: str, script: str) -> Iterator[Callable[..., Any]]:
 
 def operations(config: DictConfig) -> Iterator[dict[str, Any]]:
     """Median wall-clock milliseconds, over turns that the two sides take alternately."""
-    with side(sys.executable, "ours.py") as ours, side(config.peer, "peer.py") as peer:
+    with side(sys.executable, "vaml_side") as ours, side(config.mbrl, "mbrl_side") as peer:
         for threads, (work, (job, options)) in product(config.threads, SIDE_BY_SIDE.items()):
             entrants = {"mbrl": peer, "vaml": ours}
             entrants["bfloat16"] = partial(ours, bfloat16=True)
             if job == "train":
+                entrants["compiled"] = partial(ours, compiled=True)
                 entrants["value-aware"] = partial(ours, loss="vaml")
                 entrants["own loader"] = partial(ours, own_loader=True)
             turns = pd.DataFrame(
@@ -64,6 +72,13 @@ def operations(config: DictConfig) -> Iterator[dict[str, Any]]:
             yield {"work": work, "threads": threads, **dict(times), **ratios}
 
 
+def pets(config: DictConfig) -> Iterator[dict[str, Any]]:
+    """mbrl-lib's entry in the race on Pendulum, start-up aside."""
+    with side(config.mbrl, "mbrl_side") as peer:
+        for seed in config.seeds:
+            yield {"seed": seed} | peer(1, "pets", seed=seed, target=config.tasks.Pendulum.target)
+
+
 def whole_process(*command: Any) -> dict[str, float]:
     """CPU seconds and peak megabytes, start-up included."""
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
@@ -73,54 +88,21 @@ def whole_process(*command: Any) -> dict[str, float]:
     return {"seconds": usage.ru_utime + usage.ru_stime, "megabytes": usage.ru_maxrss / 1000}
 
 
-def shortest_run(folder: Path, first_budget: int, *options: str) -> dict[str, float]:
-    """The cost of the shortest `vaml train` that reaches the target, with one episode scored."""
-    train = [*VAML, "train", *options, "trainer.progress=false", "evaluation.curve_episodes=0"]
-    for steps in range(first_budget, 9000, 200):
-        out = folder / str(steps)
-        whole_process(*train, f"steps={steps}", f"out={out}")
-        if metrics_in(out)["return"] >= TARGET:
-            break
-    again = [f"steps={steps}", "evaluation.episodes=1", f"out={folder}/timed"]
-    return {"steps": steps} | whole_process(*train, *again)
-
-
-def first_success_of_sac(folder: Path, *options: str) -> dict[str, float]:
-    limits = ["steps=50000", "every=500", f"target={TARGET}", f"out={folder}"]
-    cost = whole_process(sys.executable, HERE / "sac.py", *options, *limits)
-    metrics = metrics_in(folder)
-    return {"steps": metrics["env_steps"], **cost, "seconds": cost["seconds"] - metrics["scoring"]}
-
-
-def metrics_in(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "metrics.json").read_bytes())
-
-
-def until_solved(config: DictConfig) -> Iterator[dict[str, Any]]:
-    """CPU seconds of the whole process until Pendulum scores -200, apart from the scoring."""
-    for distractors, seed in product((0, 30), config.seeds):
-        task = [f"env.distractors={distractors}", f"seed={seed}"]
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            least = 800 if distractors else 200
-            costs = {
-                "vaml": shortest_run(folder / "vaml", least, *task),
-                "vaml, quick": shortest_run(folder / "quick", least, *task, "experiment=quick"),
-            }
-            for width in config.sac_widths:
-                costs[f"SAC, width {width}"] = first_success_of_sac(folder, *task, f"width={width}")
-            if not distractors:
-                costs["vaml, CEM"] = shortest_run(folder / "cem", 200, *task, "planner=cem")
-                with side(config.peer, "peer.py") as peer:
-                    costs["PETS"] = peer(1, "pets", seed=seed, target=TARGET)
-        for method, cost in costs.items():
-            yield {"distractors": distractors, "seed": seed, "method": method} | cost
+def own_code(config: DictConfig) -> Iterator[dict[str, Any]]:
+    """Milliseconds for an update with a user's code, and with a built-in twin of the same size."""
+    with side(sys.executable, "vaml_side") as ours:
+        for part, compiled in product(("loss", "critic", "reward"), (False, True)):
+            built_in, own = (
+                1000 * ours(1, "update", own=name, compiled=compiled) for name in (None, part)
+            )
+            times = {"built-in": built_in, "own": own, "ratio": own / built_in}
+            yield {"part": part, "compiled": compiled} | times
 
 
 def scaling(config: DictConfig) -> Iterator[dict[str, Any]]:
     """Our other jobs, at a usual size and at ten times that."""
     for job, usual in SCALING.items():
-        with side(sys.executable, "ours.py") as ours:
+        with side(sys.executable, "vaml_side") as ours:
             for count in (usual, 10 * usual):
                 yield {
                     "work": job,
@@ -142,7 +124,7 @@ def scaling(config: DictConfig) -> Iterator[dict[str, Any]]:
 
 
 def main(config: DictConfig) -> None:
-    for part in (operations, until_solved, scaling):
+    for part in (time_to_score, pets, operations, own_code, scaling):
         if part.__name__ in config.parts:
             table = pd.DataFrame(part(config))
             print(

@@ -30,6 +30,17 @@ class History(nn.Module):
         return torch.cat([evaluate(version, states) for version in (*self.past, value)], -1)
 
 
+def weights_behind(values: Tensor) -> list[Tensor]:
+    """The leaves that would get a gradient from `values`, wherever their function keeps them."""
+    waiting: list[Any] = [values.grad_fn]
+    nodes = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
 class frozen:
     """The same function, passing gradients to its input but none to its own parameters."""
 

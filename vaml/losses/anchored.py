@@ -51,8 +51,8 @@ def anchored(
     if continuous is None or not len(weights):
         return loss + anchor * labels.masked_fill(batch.terminated, 0.0)
     with torch.no_grad():
-        before, after = evaluate(features, torch.stack([batch.states, batch.next_states]))
-        change = (after - before).square().sum(-1).mean()
+        change = evaluate(features, batch.next_states) - evaluate(features, batch.states)
+        change = change.square().sum(-1).mean()
     error = continuous.mean - batch.next_states[:, : len(weights)]
     misfit = continuous.stddev - math.sqrt(math.pi / 2) * error.detach().abs()
     moments = ((error.square() + misfit.square()) * weights).sum(-1)

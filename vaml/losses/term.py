@@ -12,6 +12,7 @@ from vaml.data.checks import check_output
 from vaml.errors import VamlError
 from vaml.features import Features
 from vaml.features.expectation import is_smooth
+from vaml.features.values import weights_behind
 from vaml.losses.anchored import LATENT_ANCHOR, anchor_weights, anchored
 from vaml.losses.inputs import checked
 from vaml.losses.likelihood import likelihood
@@ -45,6 +46,7 @@ class Term:
         self.loss, self.features, self.weight, self.options = loss, features, weight, options
         self.reads, self.length, self.draws = reads, length, draws
         self.successors: Successors | None = None
+        self.critic_weights: list[Tensor] = []
 
     def check(self, model: Model, features: Features | None) -> None:
         """Refuse, before any training, what this loss cannot do with this model."""
@@ -70,10 +72,11 @@ class Term:
         While it is not `complete`, a loss that lacks repeated draws waits for more.
         """
         if self.features is not None:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            with torch.enable_grad(), torch.random.fork_rng(devices=[]):
                 values = self.features(states := data.states[:3])
             rows, rest = len(states), getattr(values, "shape", ())[1:]
             check_output(f"For {rows} states, a critic", values, (rows, *rest))
+            self.critic_weights = weights_behind(values)
         if self.loss is anchored:
             count = model.window.new.continuous if isinstance(model, Shifted) else None
             self.options["weights"] = anchor_weights(data, model.states, model.actions, count)

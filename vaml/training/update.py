@@ -42,7 +42,9 @@ class Update:
         batch, encoding = world.encoder.for_learning(observed)
         with held_fixed(self._dynamics):
             planning = self._plan(world, batch)
-        total, losses = self._fit(world, batch, self.agent.planner)
+        # A critic that needs no gradient is cheaper than a `frozen` one, and can be compiled.
+        with held_fixed(w for term in self.objective.terms.values() for w in term.critic_weights):
+            total, losses = self._fit(world, batch, self.agent.planner)
         for name, loss in [("planner", planning), ("encoder", encoding)]:
             if loss is not None:
                 total, losses[name] = total + loss, loss

@@ -128,7 +128,7 @@ def pets(seed: int, target: float) -> dict[str, float]:
             state, total = following, total + float(reward)
         return total
 
-    scoring = 0.0
+    began, scoring = time.process_time(), 0.0
     for episode in range(10):
         play(episode, record=True)
         model.update_normalizer(replay.get_all())
@@ -146,7 +146,7 @@ def pets(seed: int, target: float) -> dict[str, float]:
         scoring += time.process_time() - start
         if total >= 10 * target:
             break
-    return {"seconds": time.process_time() - scoring, "steps": len(replay)}
+    return {"seconds": time.process_time() - began - scoring, "steps": len(replay)}
 
 
 if __name__ == "__main__":
