@@ -34,6 +34,12 @@ def test_relevant_coordinates_are_steered_or_drive_what_is():
     assert relevance(crowd(60), box(40), box(1)).tolist() == [1] * 40
 
 
+def test_a_coordinate_that_only_ends_episodes_is_relevant():
+    data = crowd()
+    found = relevance(data._replace(terminated=data.states[:, 7] > 1.5), box(40), box(1))
+    assert found.nonzero().flatten().tolist() == [0, 1, 2, 7]
+
+
 def test_the_lasso_weeds_out_inputs_that_do_not_matter_but_not_one_that_the_test_missed():
     network, data = Network([box(40)], 1, sparsity=4.0, width=128), crowd()
     aim_lasso(network, data, box(40), box(1))

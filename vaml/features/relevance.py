@@ -16,15 +16,16 @@ _CROWD = 32
 def relevance(data: Transitions, states: Codec, actions: Codec) -> Tensor:
     """For each continuous coordinate, from 0 to 1, `[C]`.
 
-    The reward and each coordinate's change are regressed on states and actions. A coordinate is
-    relevant if the actions help to predict its change, or if it helps to predict the reward or
-    such a change. So is one that those coordinates and their squares predict, as a sine does a
-    cosine.
+    Reward, termination and each coordinate's change are regressed on states and actions. A
+    coordinate is relevant if the actions help to predict its change, or if it helps to predict
+    reward, termination or such a change. So is one that those coordinates and their squares
+    predict, as a sine does a cosine.
     """
     count = states.continuous
     steps = data.take(slice(None, None, 1 + data.rows // _ROWS)).to("cpu")
     values, taken = steps.states[:, :count], indicators(steps.actions, actions)
-    targets = torch.cat([steps.next_states[:, :count] - values, steps.rewards[:, None]], -1)
+    changes = steps.next_states[:, :count] - values
+    targets = torch.column_stack([changes, steps.rewards, steps.terminated])
     inputs, targets = _standardised(torch.cat([values, taken], -1)), _standardised(targets)
     spare = steps.rows - inputs.shape[1]
     if not count or spare < inputs.shape[1]:  # Too few steps to tell.
@@ -36,8 +37,8 @@ def relevance(data: Transitions, states: Codec, actions: Codec) -> Tensor:
     by_actions = (pushes * torch.linalg.solve(inverse[count:, count:], pushes)).sum(0)
     by_each = slopes[:count].square() / inverse.diagonal()[:count, None]
     moved = _beyond(by_actions / residual, 3 * (taken.shape[1] + 2) / spare)
-    moved[-1] = 1  # The reward counts in any case.
-    direct = moved[:-1].maximum((_beyond(by_each / residual, 30 / spare) * moved).amax(-1))
+    moved[count:] = 1  # Reward and termination count in any case.
+    direct = moved[:count].maximum((_beyond(by_each / residual, 30 / spare) * moved).amax(-1))
 
     core = inputs[:, :count][:, direct > 0.5]
     *_, left = _regress(_standardised(torch.cat([core, core.square()], -1)), inputs[:, :count])
