@@ -122,16 +122,6 @@ def test_a_backup_averages_the_n_step_returns():
     assert found.item() == pytest.approx(np.dot([0.3, 0.3 * 0.7, 0.7**2], n_step))
 
 
-def test_exploring_noise_persists_within_an_episode_at_the_policys_own_spread():
-    planner, states = FittedValueIteration(box(1), box(1, 1.0)), torch.zeros(20_000, 1)
-    first, second = (planner.act_noisily(None, states)[:, 0].atanh() for _ in range(2))
-    planner.reset()
-    fresh = planner.act_noisily(None, states)[:, 0].atanh()
-    correlations = torch.stack([second, first, fresh]).corrcoef()[0, 1:]
-    assert correlations.tolist() == pytest.approx([0.5, 0], abs=0.03)
-    assert second.std().item() == pytest.approx(first.std().item(), rel=0.03)
-
-
 def test_the_squashed_gaussians_density_is_that_of_its_draws():
     points, log_probs = SquashedGaussian(box(1)).sample(torch.tensor([0.4, 0.2]).expand(200_000, 2))
     for low, high in [(-0.5, 0.1), (0.3, 0.9)]:  # E[1 / density; inside] is the interval's length.

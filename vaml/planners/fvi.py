@@ -22,7 +22,6 @@ from vaml.spaces import Codec
 
 _TEMPERATURE_RATE = 0.003
 _LEANING = 0.1
-_PERSISTENCE = 0.5  # The correlation of exploring noise from one step to the next.
 _PATIENCE = 10_000  # Steps. π's randomness falls as 1 / √(1 + steps / this).
 
 
@@ -88,7 +87,7 @@ class FittedValueIteration(Planner):
         if tremble is not None and not actions.finite:
             raise VamlError("tremble is for discrete actions. For a Box, set randomness instead.")
         if randomness is None:
-            randomness = 0.2 if actions.finite else 0.4
+            randomness = 0.2 if actions.finite else 0.35
         if not (0 < randomness < 1 and 0 <= trace_decay <= 1):
             raise VamlError(
                 f"randomness must be in (0, 1) and trace_decay in [0, 1], not {randomness} and "
@@ -108,9 +107,7 @@ class FittedValueIteration(Planner):
         self.register_buffer("least_unit", torch.tensor(1.0))
         self.register_buffer("curiosity", torch.tensor(0.0))
         self.register_buffer("wandering", torch.tensor(True))
-        self.ratio = 1.0 if actions.finite else 0.5
         self._seeks_novelty: bool | None = None
-        self._jitter: Tensor | None = None
         self._latest: tuple[Tensor, Tensor] | None = None  # For the scale and the temperature.
 
     def prepare(self, world: World, data: Transitions) -> None:
@@ -176,13 +173,9 @@ class FittedValueIteration(Planner):
     def guided(self) -> bool:
         return not (self.wandering or self.curiosity)
 
-    @property
-    def warming_up(self) -> bool:
-        return bool(self.wandering)
-
     def reset(self) -> None:
         super().reset()
-        self._seeks_novelty = self._jitter = None
+        self._seeks_novelty = None
 
     def explore(
         self, world: World, state: Tensor, rng: np.random.Generator, allowed: Tensor | None = None
@@ -195,14 +188,7 @@ class FittedValueIteration(Planner):
         return super().explore(world, state, rng, allowed)
 
     def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
-        outputs = masked(self.policy.average(states), allowed)
-        if isinstance(self.family, Categorical):
-            return self.family.sample(outputs)[0]
-        noise = torch.randn(len(states), self.actions.size, device=states.device)
-        if self._jitter is not None:
-            noise = _PERSISTENCE * self._jitter + math.sqrt(1 - _PERSISTENCE**2) * noise
-        self._jitter = noise
-        return self.from_unit(self.family.perturbed(outputs, noise))
+        return self._sample(masked(self.policy.average(states), allowed))[0]
 
     def starts(self, world: World, batch: Transitions) -> Tensor:
         """The states to back up. Unless V trains the encoder, half are the model's own draws.
@@ -281,14 +267,19 @@ class FittedValueIteration(Planner):
     def _returns(
         self, world: World, states: Tensor, actions: Tensor, temperature: Tensor, noise: Tensor
     ) -> Tensor:
-        """G = r + γc ((1 - λ) V(x') + λ G'), `[members, B]`, one step for each row of `noise`."""
+        """G = r + γc ((1 - λ) V(x') + λ G'), `[members, B]`, one step for each row of `noise`.
+
+        The gradient is that of the first step and V. Through further steps, contacts and other
+        sharp events would make it erratic.
+        """
         next_states, rewards, continuation, score = self.imagine(world, states, actions, noise[0])
         following = self._value(next_states)
         if len(noise) > 1:
-            then, log_probs = self._sample(self._outputs(world, next_states))
-            later = self._returns(world, next_states, then, temperature, noise[1:])
-            later = later - temperature * (log_probs + self.entropy)
-            following = following.lerp(later, self.trace_decay)
+            with torch.no_grad():
+                then, log_probs = self._sample(self._outputs(world, next_states))
+                later = self._returns(world, next_states, then, temperature, noise[1:])
+                surplus = later - temperature * (log_probs + self.entropy) - following
+            following = following + self.trace_decay * surplus
         if score is not None and score.requires_grad:  # A score-function gradient.
             advantage = (following - self._value(states)).detach()
             following = following + (score - score.detach()) * advantage

@@ -32,24 +32,17 @@ class SquashedGaussian:
     def mode(self, outputs: Tensor) -> Tensor:
         return outputs[..., : self.size // 2].tanh()
 
-    def perturbed(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        """The points `[..., A]` of the cube that standard normal `noise` leads to."""
-        mean, log_scale = self._moments(outputs)
-        return torch.addcmul(mean, log_scale.exp(), noise).tanh()
-
     def sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Reparameterised points `[..., A]` of the cube, and their log-densities `[...]`."""
-        mean, log_scale = self._moments(outputs)
+        mean, level = outputs.chunk(2, -1)
+        log_scale = (2 * level + 0.6).sigmoid() * (
+            _LOG_SCALE_HIGH - _LOG_SCALE_LOW
+        ) + _LOG_SCALE_LOW
         noise = torch.randn_like(mean)
         free = torch.addcmul(mean, log_scale.exp(), noise)
         log_slope = 2 * (math.log(2) - free - functional.softplus(-2 * free))
         log_normal = -0.5 * (noise.square() + math.log(2 * math.pi))
         return free.tanh(), (log_normal - log_scale - log_slope).sum(-1)
-
-    def _moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        mean, level = outputs.chunk(2, -1)
-        share = (2 * level + 0.6).sigmoid()
-        return mean, share * (_LOG_SCALE_HIGH - _LOG_SCALE_LOW) + _LOG_SCALE_LOW
 
 
 class Categorical:
