@@ -26,8 +26,10 @@ nav:
       - dyna.md
       - returns.md
       - evaluating.md
+      - extending.md
       - troubleshooting.md
   - Reference:
+      - components.md
       - data.md
       - python.md
       - running.md

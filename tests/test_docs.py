@@ -61,13 +61,14 @@ def test_examples_run(path, tmp_path, monkeypatch):
 def test_a_loss_a_model_and_a_planner_each_take_a_file_and_a_config(
     place, vaml_command, monkeypatch
 ):
-    page = ROOT / "docs/architecture.md"
+    page = ROOT / "docs/extending.md"
     text = page.read_text("utf-8")
-    file, config, options = re.findall(r"^\| `(\w+\.py)` \| `(.*)` holds `(.*)`", text, re.M)[place]
+    file = re.findall(r"^# (\w+\.py)$", text, re.M)[place]
+    options, config = re.findall(r"^Save `(.*)` as `mine/(.*?)`", text, re.M)[place]
     Path(file).write_text(examples(page)[place], "utf-8")
     Path("mine", config).parent.mkdir(parents=True)
     Path("mine", config).write_text(options)
-    command = re.findall(r"^vaml (train .*)", text, re.M)[place].replace("'", "")
+    command = re.findall(r"^\$ vaml (train .*) out=", text, re.M)[place].replace("'", "")
     loops = []
     monkeypatch.setattr(Loop, "on_fit_end", lambda loop: loops.append(loop))
     vaml_command(command, QUICK, "steps=30 out=run")
