@@ -6,6 +6,7 @@ from toys import box, discrete
 
 from vaml.distributions import Finite, Piecewise, Product, draw, gaussian
 from vaml.features import RBF, Aggregation, Fourier, Grid, History, Polynomial, expect
+from vaml.features.values import weights_behind
 
 MEAN, SCALE = torch.tensor([0.3, -0.8]), torch.tensor([0.7, 0.4])
 
@@ -103,3 +104,10 @@ def test_history_keeps_past_values():
         history.remember(value)
         value.weight.fill_(weight)
     assert history(value, torch.ones(1, 1)).tolist() == [[2.0, 3.0, 4.0]]
+
+
+def test_the_weights_behind_a_function_are_found_wherever_it_keeps_them():
+    layer, fixed = torch.nn.Linear(2, 1), torch.ones(1)
+    found = weights_behind(layer(torch.ones(3, 2)).tanh() * fixed)
+    assert {id(weights) for weights in found} == {id(layer.weight), id(layer.bias)}
+    assert weights_behind(fixed) == []

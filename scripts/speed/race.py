@@ -36,7 +36,8 @@ def time_to_score(config: DictConfig) -> pd.DataFrame:
     cells = cells.where(reached > 0.5, "> " + cells).where(seconds.notna(), "")
     whole = [name for name in ratios.index if not config.tasks[name].get("start_up_aside")]
     means = ratios.loc[whole].map(np.log).mean(skipna=False).map(np.exp)
-    cells.loc["geometric mean"] = means.map("{:.1f}×".format)
+    if whole:
+        cells.loc["geometric mean"] = means.map("{:.1f}×".format)
     return cells.reset_index()
 
 

@@ -73,7 +73,7 @@ class Term:
         """
         if self.features is not None:
             with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-                values = self.features(states := data.states[:3])
+                values = self.features(states := data.states[:3].detach().clone())
             rows, rest = len(states), getattr(values, "shape", ())[1:]
             check_output(f"For {rows} states, a critic", values, (rows, *rest))
             self.critic_weights = weights_behind(values)
