@@ -1,5 +1,6 @@
 """From a table to a policy, its verdict, its answers, and its life online."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -8,11 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from toys import TINY
 
 import vaml
+from vaml.data import Episodes, Replay
 from vaml.envs import run_episodes
+from vaml.models import Gaussian, World
+from vaml.offline.cautious import Cautious
+from vaml.offline.judges import Played
+from vaml.offline.table import CautiousTable
 from vaml.planners import FiniteMDP
 
 TANK = "data=log.csv columns={state:[level_m,site],action:flow}"
@@ -80,6 +86,75 @@ def test_the_best_logged_choice_is_found_and_no_other_is_made(vaml_command):
     chosen = vaml.load_agent("run").act(log)
     assert not (chosen.pump & chosen.fan).any()
     assert ((chosen.pump == 1) == (log.x > 0)).mean() > 0.85 and chosen.sum(axis=1).mean() > 0.9
+
+
+@pytest.mark.parametrize("planner", ["cautious", "cautious_table"])
+def test_a_mask_leads_to_the_next_best_logged_action(planner, vaml_command):
+    """Of five actions, 3 and 1 were never logged, and lie nearest to the best and second best."""
+    rng, ended = np.random.default_rng(0), np.ones(600, bool)
+    states, actions = rng.integers(2, size=600), rng.choice([0, 2, 4], 600, p=[0.3, 0.3, 0.4])
+    rewards = np.array([1.0, 0, 0, 0, 2])[actions]
+    log = Episodes(states, actions, rewards, states, ended, ~ended, action_space=Discrete(5))
+    log.save("log.npz")
+    options = f"{SHORT} model=gaussian" if planner == "cautious" else f"{ONCE} planner={planner}"
+    vaml_command("train data=log.npz out=run", options)
+    agent = vaml.load_agent("run")
+    masks = np.array(list(itertools.product([0, 1], repeat=5))[1:])
+    # A mask that allows no logged action must still be obeyed.
+    expected = [next(a for a in (4, 0, 2, 1, 3) if mask[a]) for mask in masks]
+    chosen = np.array(agent.act_many([0] * len(masks), action_masks=list(masks)))
+    has_logged = masks[:, ::2].any(1)
+    assert (chosen == expected)[has_logged].all() and masks[range(len(masks)), chosen].all()
+
+
+def test_a_masked_agent_makes_no_new_combination_and_exports_so(vaml_command):
+    rng = np.random.default_rng(0)
+    pairs = np.array([[0, 1], [1, 0]])[rng.choice(2, 200, p=[0.9, 0.1])]
+    log = pd.DataFrame(pairs, columns=["pump", "fan"]).assign(x=rng.normal(size=200), reward=0.0)
+    log = log.assign(terminated=True, episode=range(200), action_mask_0=1, action_mask_1=log.pump)
+    log.assign(action_mask_2=1, action_mask_3=1).to_csv("log.csv", index=False)
+    vaml_command("train out=run data=log.csv columns={state:x,action:[pump,fan]}", ONCE)
+    agent, masks = vaml.load_agent("run"), [[0, 1, 1, 1], [1, 1, 0, 1]]
+    chosen = agent.act_many([[0.0], [0.0]], action_masks=masks)
+    assert np.array_equal(chosen, [[1, 0], [0, 1]])
+    agent.export("policy.pt2")
+    exported = torch.export.load("policy.pt2").module()
+    assert exported(torch.zeros(2, 1), torch.tensor(masks).char()).tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_table_that_stored_only_its_choices_still_loads():
+    planner = CautiousTable(vaml.Codec(Discrete(3)), vaml.Codec(Discrete(4)))
+    state = planner.state_dict() | {"choices": torch.tensor([[2.0], [0], [3]])}
+    del state["ranks"]
+    planner.load_state_dict(state)
+    assert planner.act(None, torch.arange(3.0)[:, None]).tolist() == [[2], [0], [3]]
+
+
+@pytest.mark.parametrize(
+    ("clone", "rung"),
+    [(lambda noise: -300 * noise**8, 2), (lambda noise: 2.5 + 5 * noise.sign(), 0)],
+    ids=["unstable", "best"],
+)
+def test_a_policy_is_chosen_by_its_gain_over_the_log(clone, rung, tank, tmp_path, monkeypatch):
+    """Level 2 surely gains 2, and level 3 more but not surely. The clone's noise is its own."""
+    tank(steps=2).to_csv(tmp_path / "log.csv", index=False)
+    episodes = vaml.read_episodes(tmp_path / "log.csv", {"state": "level_m", "action": "flow"})
+    states, actions = map(vaml.Codec, episodes.spaces())
+    world, planner = World(Gaussian(states, actions, 8)), Cautious(states, actions)
+    planner.replay, planner.collecting = Replay(states, actions), True
+    for _ in range(2):
+        planner.replay.add(data := episodes.transitions(states, actions))
+    planner.prepare(world, world.calibrate(data))
+
+    def play(log, policy, states, rows, horizon):
+        noise = torch.linspace(-3, 3, len(rows))
+        gains = torch.stack([clone(noise), 1 + 0 * noise, 2 + 0.1 * noise, 3 + 20 * noise])
+        rewards = (log.take(rows).rewards + gains).flatten().expand(4, -1)
+        yield Played(data._replace(rewards=rewards), torch.tensor(True))
+
+    monkeypatch.setattr(planner.judges, "play", play)
+    planner.finish(world)
+    assert planner.rung == rung
 
 
 @pytest.mark.parametrize(("slippery", "share"), [(False, 0.999), (True, 0.8)])

@@ -101,9 +101,12 @@ class Cautious(Planner):
         if self.log.rows >= _LEAST_ROWS and (self.ladder.clone.varies or self.collecting):
             self.rung.copy_(self._sure_gains(world).argmax())
 
-    @torch.no_grad()
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.ladder.act(states, self.rung)
+        return self.act_among(world, states, None)
+
+    @torch.no_grad()
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        return self.ladder.act(states, self.rung, allowed)
 
     def act_noisily(self, world: World, states: Tensor, allowed: Tensor | None = None) -> Tensor:
         actions = self.act_among(world, states, allowed)
@@ -135,7 +138,8 @@ class Cautious(Planner):
         rungs = torch.arange(1 + RUNGS, device=log.device).repeat_interleave(len(rows))
 
         def all_rungs(states: Tensor) -> Tensor:
-            actions = self.ladder.act(states.flatten(0, 1), rungs.repeat(len(states)))
+            flat = states.flatten(0, 1)
+            actions = self.ladder.act(flat, rungs.repeat(len(states)), world.allowed(flat))
             return actions.unflatten(0, states.shape[:2])
 
         horizon = log.horizon(self.gamma, world.time_limit, rest=0.1)

@@ -76,7 +76,7 @@ class Clone(nn.Module):
 
     def place(self, actions: Tensor) -> Tensor:
         """Where discrete actions `[..., A]` stand on the menu, or -1."""
-        same = (actions[..., None, :] == self.menu).all(-1) & self._is_listed
+        same = (actions[..., None, :] == self.menu).all(-1) & self.is_listed
         return same.byte().argmax(-1).where(same.any(-1), -1)
 
     def loss(self, log: Log, rows: Tensor, batch: Transitions, more: bool = False) -> Tensor:
@@ -114,12 +114,12 @@ class Clone(nn.Module):
         self.varies.copy_((residual > (_BEYOND_ERROR * error).clamp(min=least)).any())
 
     @property
-    def _is_listed(self) -> Tensor:
+    def is_listed(self) -> Tensor:
         return torch.arange(self.size, device=self.listed.device) < self.listed
 
     def _read(self, outputs: Tensor) -> Tensor:
         if self.actions.finite:
-            return outputs.where(self._is_listed, -1e9).log_softmax(-1)
+            return outputs.where(self.is_listed, -1e9).log_softmax(-1)
         return torch.addcmul(self.centre, outputs, self.unit)
 
     def _standard(self, actions: Tensor) -> Tensor:

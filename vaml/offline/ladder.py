@@ -14,6 +14,7 @@ from vaml.offline.counterfactual import Luck, luck_of, move
 from vaml.offline.log import Log
 from vaml.offline.support import SupportedValue
 from vaml.spaces import Codec
+from vaml.spaces.masks import nearest_allowed, permits
 
 RUNGS = 3
 _WIDTH, _STARTS, _CANDIDATES = 64, 64, 4
@@ -61,14 +62,21 @@ class Ladder(nn.Module):
         outputs = torch.addcmul(self.clone(rows), self.reach[:, None], self.network(rows).tanh())
         return outputs.unflatten(1, (len(states), -1)).transpose(0, 1)
 
-    def act(self, states: Tensor, rung: Tensor) -> Tensor:
-        """Actions `[N, A]` by a rung `[]` or `[N]`, counted from 1. Rung 0 is the clone."""
+    def act(self, states: Tensor, rung: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """Actions `[N, A]` by a rung `[]` or `[N]`, counted from 1. Rung 0 is the clone.
+
+        Within masks `[N, M]` it takes the best logged action, unless they allow none of those.
+        """
         is_used = torch.arange(1, 1 + RUNGS, device=rung.device)[:, None] == rung
         offsets = is_used[..., None] * self.reach[:, None] * self.network(states).tanh()
         outputs = self.clone(states) + offsets.sum(0)
-        if self.finite:
-            return self.clone.menu[outputs.argmax(-1)]
-        return outputs.clamp(self.low, self.high)
+        if not self.finite:
+            return outputs.clamp(self.low, self.high)
+        menu, codec = self.clone.menu, self.clone.actions
+        if allowed is not None:
+            is_open = permits(allowed[:, None], menu, codec) & self.clone.is_listed
+            outputs = outputs.where(is_open, -torch.inf)
+        return nearest_allowed(allowed, menu[outputs.argmax(-1)], codec)
 
     def loss(self, world: World, log: Log, value: SupportedValue) -> Tensor:
         """A Box climbs the return's gradient. Discrete actions are tried, a few at each start."""

@@ -1,5 +1,7 @@
 """The default planner for the log of a small finite task."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from vaml.planners import FiniteMDP, Planner
 from vaml.planners.values import LinearValue
 from vaml.registry import register
 from vaml.spaces import Codec
+from vaml.spaces.masks import permits
 
 _ITERATIONS, _PRIOR = 40, 4.0
 
@@ -24,11 +27,13 @@ class CautiousTable(Planner):
     Each state takes the logged action with the highest Q less `caution` standard errors, so a rare
     action must be clearly better. The errors follow from the counts and from how much
     r + γV(x') varies, and vanish on a deterministic task. A state that was never left is worth
-    as little as the worst, and takes the commonest action.
+    as little as the worst, and takes the commonest action. Under a mask it takes the next best that
+    was logged in that state, or else the commonest that was logged in any.
     """
 
     stateless = sums_whole_episodes = True
-    choices: Tensor
+    every: Tensor
+    ranks: Tensor  # `[states, actions]`: the highest is best, and 0 was never logged.
     changed: Tensor
     varies: Tensor  # Whether any state was logged with several actions.
 
@@ -43,9 +48,11 @@ class CautiousTable(Planner):
         self.caution = caution
         self.value: LinearValue = LinearValue(Aggregation(states))
         self.features = self.value.features
-        self.register_buffer("choices", torch.zeros(states.count, actions.size))
+        self.register_buffer("every", actions.enumerate(), persistent=False)
+        self.register_buffer("ranks", torch.zeros(states.count, actions.count))
         self.register_buffer("changed", torch.tensor(0))
         self.register_buffer("varies", torch.tensor(False))
+        self.register_load_state_dict_pre_hook(_rank_stored_choices)
 
     def prepare(self, world: World, data: Transitions) -> None:
         self.lifetime(world, data)  # Refuses gamma=1 if no episode terminates.
@@ -79,14 +86,28 @@ class CautiousTable(Planner):
             if previous.equal(policy):
                 break
         self.value.weights.copy_(values[:, None])
-        self.choices.copy_(self.actions.enumerate()[policy.cpu()])
+        places = sure.argsort(descending=True, stable=True).argsort()
+        shares = counts.sum(0) / counts.sum()
+        self.ranks.copy_((1 + self.actions.count - places).where(counts > 0, shares))
         self.changed.copy_((policy != usual).sum())
         self.varies.copy_((counts > 0).sum(-1).max() > 1)
 
     def act(self, world: World, states: Tensor) -> Tensor:
-        return self.choices[self.states.index(states)]
+        return self.act_among(world, states, None)
+
+    def act_among(self, world: World, states: Tensor, allowed: Tensor | None) -> Tensor:
+        ranks = self.ranks[self.states.index(states)]
+        if allowed is not None:
+            ranks = ranks.where(permits(allowed[:, None], self.every, self.actions), -1.0)
+        return self.every[ranks.argmax(-1)]
 
     def describe(self) -> str:
         if not self.varies:
             return f"The policy stays with the logged controller. {FUNCTION_OF_STATE}"
         return f"States in which the policy departs from the usual action: {self.changed}."
+
+
+def _rank_stored_choices(planner: CautiousTable, state: dict, prefix: str, *_: Any) -> None:
+    """Some saved runs hold only each state's best action."""
+    if (choices := state.pop(f"{prefix}choices", None)) is not None:
+        state[f"{prefix}ranks"] = (choices[:, None] == planner.every.to(choices)).all(-1).float()
