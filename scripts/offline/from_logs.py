@@ -31,6 +31,7 @@ from vaml.storage import write_json
 
 HERE = Path(__file__).parent
 TOGETHER = 100  # Episodes that are played side by side.
+Start = Callable[[], Callable[[list[int], list], list]]  # Gives a policy for that many new ones.
 
 
 class Case:
@@ -38,7 +39,7 @@ class Case:
 
     def __init__(self, config: Any, name: str, level: str, seed: int) -> None:
         self.config, self.task, self.level, self.seed = config, TASKS[name], level, seed
-        self.shared = Path(config.out, f"{name}-{level}.json")
+        self.shared = Path(config.out, f"{name}-{level}")
         self.folder = Path(config.out, f"{name}-{level}-{seed}")
         self.actions: Any = self.task.make().action_space
         self.discrete = self.actions.shape == ()
@@ -47,17 +48,30 @@ class Case:
     def log(self) -> Episodes:
         rng = np.random.default_rng([self.seed, LEVELS.index(self.level)])
         controller = Dithered(self.task, self.level, self.actions, rng)
-        return run_episodes(self.task.make, controller, self.config.episodes, self.seed)
+        luck = int(rng.integers(2**31))  # Logs that shared their disturbances would err together.
+        return run_episodes(self.task.make, controller, self.config.episodes, luck)
 
     def logged(self) -> dict[str, float]:
-        """The controller's true figures, which all seeds share."""
+        """The controller's figures on the episodes that score a policy. All seeds share them."""
+        return kept(self.shared.with_suffix(".json"), lambda: self.score(self.controllers()))
+
+    def truth(self) -> dict[str, float]:
+        """Its discounted figures on many more, since the log's own intervals are narrow."""
+
+        def compute() -> dict[str, float]:
+            returns = self.returns(self.controllers(), self.config.truth, least_discount=1e-4)
+            return self.discounted(returns[:, 1])
+
+        return kept(self.shared.with_suffix(".truth.json"), compute)
+
+    def controllers(self) -> Start:
         rng = np.random.default_rng(0)
 
         def start() -> Callable[[list[int], list], list]:
             own = [Dithered(self.task, self.level, self.actions, rng) for _ in range(TOGETHER)]
             return lambda places, seen: [own[i].act(x) for i, x in zip(places, seen, strict=True)]
 
-        return kept(self.shared, lambda: self.score(start))
+        return start
 
     def run(self, method: str) -> dict[str, Any] | None:
         path = self.folder / f"{method}.json"
@@ -122,13 +136,22 @@ class Case:
         rows = array if array.ndim == 2 else np.eye(self.log.spaces()[0].n)[array]  # type: ignore[attr-defined]
         return rows.astype(np.float32)
 
-    def score(self, start: Callable[[], Callable[[list[int], list], list]]) -> dict[str, float]:
+    def score(self, start: Start) -> dict[str, float]:
         """The true mean return, and the mean and CVaR of the discounted one."""
+        plain, discounted = self.returns(start, self.config.scored).T
+        return {"return": plain.mean()} | self.discounted(discounted)
+
+    def discounted(self, returns: np.ndarray) -> dict[str, float]:
+        tail = np.sort(returns)[: round(self.config.cvar * len(returns))]
+        return {"mean": returns.mean(), "cvar": tail.mean()}
+
+    def returns(self, start: Start, episodes: int, least_discount: float = 0.0) -> np.ndarray:
+        """Each episode's plain and discounted return, `[episodes, 2]`."""
         envs, returns = [self.task.make() for _ in range(TOGETHER)], []
-        for first in range(10**6, 10**6 + self.config.scored, TOGETHER):
+        for first in range(10**6, 10**6 + episodes, TOGETHER):
             seen = {i: env.reset(seed=first + i)[0] for i, env in enumerate(envs)}
             act, totals, weights = start(), np.zeros((TOGETHER, 2)), np.ones(2)
-            while seen:
+            while seen and weights[1] >= least_discount:
                 for i, action in zip(list(seen), act([*seen], [*seen.values()]), strict=True):
                     seen[i], reward, terminated, truncated, _ = envs[i].step(action)
                     totals[i] += weights * float(reward)
@@ -136,9 +159,7 @@ class Case:
                         del seen[i]
                 weights[1] *= self.config.gamma
             returns.append(totals)
-        plain, discounted = np.concatenate(returns).T
-        tail = np.sort(discounted)[: round(self.config.cvar * len(discounted))]
-        return {"return": plain.mean(), "mean": discounted.mean(), "cvar": tail.mean()}
+        return np.concatenate(returns)
 
 
 def kept(path: Path, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -156,6 +177,7 @@ def main(config: DictConfig) -> None:
         found = {method: case.run(method) for method in ("vaml", *config.peer_steps)}
         anchors = {at: Case(config, name, at, seed).logged()["return"] for at in ("none", "random")}
         row = {"task": name, "level": level, "seed": seed, "logged": case.logged()} | anchors
+        row |= {"truth": case.truth()} if found["vaml"] else {}
         rows.append(row | {method: figures for method, figures in found.items() if figures})
     results = pd.json_normalize(rows)
     write_csv(results, Path(config.out, "results.csv"))

@@ -1,8 +1,9 @@
 tasks: [heater, dam, pendulum, reacher, cartpole, frozenlake]
 levels: [none, little, much, random]
-seeds: [31, 32, 33]
+seeds: [32, 33, 34]
 episodes: 100  # In each log.
 scored: 400  # Episodes of the simulator behind each true figure.
+truth: 2000  # Likewise, for the intervals of the logged controller.
 gamma: 0.95  # Of the comparison. Training keeps its default.
 cvar: 0.1
 options: []  # For `vaml train`.

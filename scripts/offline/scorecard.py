@@ -38,7 +38,7 @@ def _totals(cases: pd.DataFrame) -> Iterator[str]:
         ]
         yield f"Mean score on the {both.sum()} logs of {peer}: {', '.join(sides)}"
 
-    for side, truth in [("logged", "logged"), ("policy", "vaml")]:
+    for side, truth in [("logged", "truth"), ("policy", "vaml")]:
         for figure in ("mean", "cvar"):
             ends = cases[f"{FOUND}.{side}.{figure}_interval"].str
             holds = cases[f"{truth}.{figure}"].between(ends[0], ends[1])
