@@ -48,11 +48,11 @@ class Tank(gymnasium.Env):
         return self.observe(), self.level.item(), False, self.steps == 10, {}
 
 
-def agent_in(env, kind=SAC, **settings):
+def agent_in(env, kind=SAC, device="cpu", **settings):
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     usual = {"learning_starts": 10, "batch_size": 16, "buffer_size": 1000, "train_freq": 5}
     settings["policy_kwargs"] = {"net_arch": [8]} | settings.get("policy_kwargs", {})
-    return kind(policy, env, seed=0, device="cpu", **usual | settings)
+    return kind(policy, env, seed=0, device=device, **usual | settings)
 
 
 def quick(**options):
@@ -66,11 +66,11 @@ def weights_of(agent):
 @pytest.mark.parametrize("nested", [False, True], ids=["box", "normalised dicts"])
 @pytest.mark.parametrize("kind", [SAC, TD3, DDPG, DQN, TQC])
 def test_agents_get_more_updates_keep_a_real_buffer_and_save(
-    kind, nested, tmp_path, brief_first_fit
+    kind, nested, tmp_path, brief_first_fit, device
 ):
     env = make_vec_env(Tank, 1 + nested, env_kwargs={"discrete": kind is DQN, "nested": nested})
     env = VecNormalize(env, norm_obs_keys=["level"]) if nested else env
-    agent, dyna = agent_in(env, kind), quick()
+    agent, dyna = agent_in(env, kind, device), quick()
     buffer = agent.replay_buffer
     saving = CheckpointCallback(20, tmp_path, save_replay_buffer=True)
     agent.learn(70, [dyna, saving])

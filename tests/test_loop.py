@@ -24,8 +24,8 @@ def loop_on(env="Reach-v0", **options):
     return Loop(agent, Term(anchored), lambda: make_env(env), batch_size=8, **options)
 
 
-def fit(loop):
-    lightning.Trainer(accelerator="cpu", barebones=True, max_epochs=-1).fit(loop)
+def fit(loop, device="cpu"):
+    lightning.Trainer(accelerator=device, devices=1, barebones=True, max_epochs=-1).fit(loop)
     return loop
 
 
@@ -139,11 +139,10 @@ def test_it_trains_where_compiling_fails(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("env", ["Reach-v0", "CartPole-v1"])
-def test_compiled_updates_match_plain_ones(env):
+def test_compiled_updates_match_plain_ones(env, device):
     losses = []
     for compile in (False, True):
         torch.manual_seed(0)
-        losses.append(
-            fit(loop_on(env, steps=60, round_steps=20, updates=3, compile=compile)).losses
-        )
+        loop = loop_on(env, steps=60, round_steps=20, updates=3, compile=compile)
+        losses.append(fit(loop, device).losses)
     torch.testing.assert_close(*losses, atol=0.02, rtol=0.02)

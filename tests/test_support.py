@@ -83,13 +83,13 @@ def combinations():
 
 
 @pytest.mark.parametrize(("overrides", "works"), list(combinations()))
-def test_a_combination_learns_or_is_refused(overrides, works):
+def test_a_combination_learns_or_is_refused(overrides, works, device):
     overrides += " steps=100 model.members=2" + " features=rbf" * ("=random" in overrides)
     if not works:
         with pytest.raises(vaml.VamlError, match=r"[Uu]se (loss|model|planner)="):
             loop_of(overrides)
         return
-    loop = loop_of(overrides)
+    loop = loop_of(overrides).to(device)
     zeros = weights_of(loop.agent.world.model) == 0  # Weight decay moves all but these.
     train_briefly(loop)
     assert all(loss.isfinite() for loss in loop.losses.values())

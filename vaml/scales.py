@@ -55,8 +55,7 @@ class Scale(nn.Module):
     def aim(self, goal: Tensor) -> None:
         """Head for this centre and unit. With a unit of zero nothing is learned yet, so jump."""
         self.goal.copy_(goal)
-        if not self.unit:
-            self.current.copy_(goal)
+        self.current.copy_(self.current.where(self.unit != 0, goal))
 
     def after_update(self, learning_rate: float) -> None:
         self.current.lerp_(self.goal, _DRIFT)

@@ -10,7 +10,12 @@ from torch import Tensor
 from vaml.agent import Agent
 from vaml.data import Transitions
 from vaml.losses.objective import Objective
+from vaml.models import World
 from vaml.optimiser import adam, held_fixed, trainable
+
+# Torch's own generator is the faster one, and C++ calls small kernels sooner than Python.
+_CPU_OPTIONS: Any = {"fallback_random": True, "cpp_wrapper": True}
+_CUDA_OPTIONS: Any = {"fallback_random": True, "triton.cudagraphs": True}
 
 
 class Update:
@@ -61,15 +66,17 @@ class _Compiled:
     """A function under `torch.compile` or, where that fails for want of a compiler, as it is."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        # Torch's own generator is the faster one, and C++ calls small kernels sooner than Python.
-        options: Any = {"fallback_random": True, "cpp_wrapper": True}
-        self.plain, self.fast = function, torch.compile(function, dynamic=False, options=options)
+        self.plain = function
+        self.fast: Callable[..., Any] | None = None  # Made once the device is known.
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, world: World, *arguments: Any) -> Any:
+        if self.fast is None:
+            options = _CUDA_OPTIONS if world.device.type == "cuda" else _CPU_OPTIONS
+            self.fast = torch.compile(self.plain, dynamic=False, options=options)
         try:
-            return self.fast(*arguments)
+            return self.fast(world, *arguments)
         except RuntimeError as error:
-            result = self.plain(*arguments)  # A fault of the function's own is raised here.
+            result = self.plain(world, *arguments)  # A fault of the function's own is raised here.
             self.fast = self.plain
             cause = str(error).strip().splitlines()[0]
             warnings.warn(f"Training goes on without torch.compile: {cause}", stacklevel=2)
