@@ -8,10 +8,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,35 @@ ONE_THREAD = {
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
     "NPROC": "1",
 }
+
+
+class Heat(NamedTuple):
+    """One task on one seed, for every method."""
+
+    folder: Path
+    task: dict[str, Any]
+    seed: int
+
+    def run(
+        self, name: str, module: str, python: str = sys.executable, limit: float = 1e9, **more: Any
+    ) -> dict[str, Any]:
+        """The referee's figures. Every run starts with an empty cache of compiled code."""
+        path, task = self.folder / f"{name}.json", self.task
+        referee = {key: task[key] for key in ("env", "target", "episodes")}
+        entry = {
+            "seed": self.seed,
+            "steps": task["steps"],
+            "first_check": task.get("first_check", 500),
+        }
+        entry |= more | {"referee": referee | {"limit": limit, "result": str(path)}}
+        if not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+            with tempfile.TemporaryDirectory() as cache:
+                environment = os.environ | ONE_THREAD | {"TORCHINDUCTOR_CACHE_DIR": cache}
+                command = [python, "-m", f"scripts.speed.{module}", json.dumps(entry)]
+                subprocess.run(command, env=environment, check=True)
+        return json.loads(path.read_bytes())
 
 
 def time_to_score(config: DictConfig) -> pd.DataFrame:
@@ -46,44 +74,18 @@ def _runs(config: DictConfig) -> Iterator[dict[str, Any]]:
     for seed, (name, task) in product(config.seeds, options["tasks"].items()):
         if not re.search(config.only, name):
             continue
-        entry = {"seed": seed, "steps": task["steps"], "first_check": task.get("first_check", 500)}
-        referee = {key: task[key] for key in ("env", "target", "episodes")}
-
-        run = partial(_result, Path(config.out, name, str(seed)), entry, referee)
-        results = {"vaml": run("vaml", sys.executable, "race_vaml", 1e9, options=options["vaml"])}
+        heat = Heat(Path(config.out, name, str(seed)), task, seed)
+        results = {"vaml": heat.run("vaml", "race_vaml", options=options["vaml"])}
         for peer in config.peers:
             algorithm = options["algorithms"][peer]
             python, limit = algorithm.get("python", sys.executable), 6 * results["vaml"]["seconds"]
             tried = []
             for size in config.sizes:  # Each need run only for as long as the fastest so far.
                 given = {"algorithm": algorithm["class"], "settings": algorithm[size]}
-                tried.append(run(f"{peer}-{size}", python, "race_peer", limit, **given))
+                tried.append(heat.run(f"{peer}-{size}", "race_peer", python, limit, **given))
                 limit = min(limit, tried[-1]["seconds"])
             results[peer] = min(tried, key=lambda found: (not found["reached"], found["seconds"]))
         for method, found in results.items():
             aside = found["start_up"] * task.get("start_up_aside", False)
             row = {"task": name, "seed": seed, "method": method}
             yield row | found | {"seconds": found["seconds"] - aside}
-
-
-def _result(
-    folder: Path,
-    entry: dict[str, Any],
-    referee: dict[str, Any],
-    method: str,
-    python: str,
-    module: str,
-    limit: float,
-    **more: Any,
-) -> dict[str, Any]:
-    """Every run starts with an empty cache of compiled code."""
-    path = folder / f"{method}.json"
-    arguments = entry | more | {"referee": referee | {"limit": limit, "result": str(path)}}
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(path.with_suffix(""), ignore_errors=True)
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | ONE_THREAD | {"TORCHINDUCTOR_CACHE_DIR": cache}
-            command = [python, "-m", f"scripts.speed.{module}", json.dumps(arguments)]
-            subprocess.run(command, env=environment, check=True)
-    return json.loads(path.read_bytes())
