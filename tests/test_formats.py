@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,20 @@ def test_a_run_keeps_its_spaces_and_its_labels(vaml_command):
     world = vaml.load_world("labels")
     assert (world.observations.space.values, world.actions.space.n) == (("high", "low"), 5)
     assert "log_likelihood" in vaml_command("evaluate run=labels data=labels.csv")
+
+
+def test_an_encoder_of_pictures_from_before_whitening_answers_as_before_and_resumes(vaml_command):
+    with tarfile.open(FIXTURES / "pictures_format_4.tar.xz") as archive:
+        archive.extractall(filter="data")
+    agent, answers = vaml.load_agent("run"), np.load("answers.npz")
+    frames = vaml.read_episodes("run/data.npz").observations[:6]
+    assert np.array([agent.act(x) for x in frames]) == pytest.approx(answers["actions"], abs=1e-4)
+    states = agent.world.encoder(agent.world.origins.visits[::100])
+    assert states.numpy() == pytest.approx(answers["states"], abs=1e-4)
+    decoded = agent.world.encoder.decode(states).detach()
+    assert decoded.numpy() == pytest.approx(answers["decoded"], abs=1e-2)
+    vaml_command("train out=run resume=true steps=50")
+    assert json.loads(Path("run/metrics.json").read_text())["env_steps"] == 50
 
 
 @pytest.mark.parametrize(("version", "name"), LATER)

@@ -20,7 +20,8 @@ from vaml.losses import Term, anchored, likelihood
 from vaml.losses.anchored import LATENT_ANCHOR
 from vaml.losses.objective import Objective
 from vaml.models import ConvEncoder, Gaussian, MLPEncoder
-from vaml.models.convolutional import _shifted
+from vaml.models.trunks import shifted, whitening
+from vaml.optimiser import adam
 from vaml.spaces import build_space, describe_space, window
 from vaml.spaces.pictures import is_picture, picture_axes
 from vaml.training import budget, journal
@@ -93,6 +94,7 @@ def test_the_encoder_finds_each_frame_of_a_window(kind):
         frames = [picture.unpack(data.states[2 - lag :][:18, picture.columns]) for lag in range(3)]
         assert picture.pack(frames[0]).equal(data.states[2:, picture.columns])
         if kind != "binary":
+            torch.testing.assert_close(picture.observed(rows), torch.stack(frames))
             frames = [frames[0] - frames[1], frames[1], frames[1] - frames[2]]
         assert picture.stacked(rows).equal(torch.cat(frames, -1))
 
@@ -116,9 +118,33 @@ def test_a_shift_moves_each_picture_and_draws_out_its_edges():
     images = torch.rand(50, 6, 7, 2)
     padded = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)], "edge")
     crops = np.lib.stride_tricks.sliding_window_view(padded, (6, 7), (1, 2))
-    moved = _shifted(images, 2).permute(0, 3, 1, 2).numpy()[:, None, None]
+    moved, later = shifted(torch.stack([images, 2 * images]), 2)
+    assert later.equal(2 * moved)  # Or a shift would look like motion.
+    moved = moved.permute(0, 3, 1, 2).numpy()[:, None, None]
     matches = (crops == moved).all((3, 4, 5))
     assert (matches.sum((1, 2)) == 1).all() and matches.any(0).sum() > 15
+
+
+def test_whitening_decorrelates_and_leaves_still_patches_alone():
+    patches = torch.randn(5000, 6) @ (torch.eye(6) + 0.5)
+    torch.testing.assert_close(
+        (patches @ whitening(patches)).T.cov(), torch.eye(6), atol=0.02, rtol=0
+    )
+    assert whitening(torch.zeros(9, 6)).equal(torch.eye(6))
+
+
+def test_the_whitening_follows_new_data_without_a_jump():
+    encoder = ConvEncoder(codec := vaml.Codec(PICTURES["grey"]))
+    rows, (trunk,) = steps_of(codec).states, encoder.network.average.trunks
+    encoder.calibrate(rows)
+    torch.nn.init.normal_(encoder.painters[0].network.last)  # As if it had learned.
+    states, first = encoder(rows), trunk.whitening.clone()
+    encoder.calibrate(rows.mean(0).lerp(rows, 2.0))
+    torch.testing.assert_close(encoder(rows), states)
+    optimizer = adam(encoder, 1e-3)
+    for _ in range(500):
+        optimizer.step()
+    torch.testing.assert_close(trunk.whitening, first / 2, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("loss", "reaches"), [(likelihood, True), (anchored, False)])

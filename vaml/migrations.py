@@ -21,6 +21,14 @@ def migrate(version: int, description: Description, state: State) -> None:
         _from_format_1(description, state)
     if version <= 3:
         _from_format_3(description, state)
+    if version <= 4:
+        _from_format_4(description)
+
+
+def _from_format_4(description: Description) -> None:
+    encoder = description["arguments"].get("encoder") if description["kind"] == "world" else None
+    if encoder and encoder["name"] == "conv":
+        encoder["arguments"]["whiten"] = False
 
 
 def _from_format_3(description: Description, state: State) -> None:
@@ -91,8 +99,13 @@ def migrate_loop(version: int, state: dict[str, Any]) -> None:
 
 def migrate_run(config: dict[str, Any]) -> None:
     """Bring a run's stored options up to date, in place. Format 1 knew no encoder."""
-    if "encoder" in config:
-        return
+    if "encoder" not in config:
+        _options_from_format_1(config)
+    if config["encoder"]["name"] == "conv" and "size" in config["encoder"]:
+        config["encoder"].setdefault("whiten", False)
+
+
+def _options_from_format_1(config: dict[str, Any]) -> None:
     config["encoder"] = {"name": "none"}
     config["env"].setdefault("repeat", 1)
     if not config["env"]["distractors"]:

@@ -21,7 +21,7 @@ from vaml.folders import MODEL_FILES, check_replaceable
 from vaml.migrations import migrate
 from vaml.spaces import Codec, build_space, describe_space
 
-FORMAT = 4
+FORMAT = 5
 CONFIG, WEIGHTS = MODEL_FILES
 _CHECKSUM = "checksum"
 

@@ -51,7 +51,7 @@ class Background(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructor
     it can be predicted exactly. If it is "noise", every pixel is drawn anew at each step.
     """
 
-    def __init__(self, env: gymnasium.Env, kind: str = "moving", contrast: float = 0.5) -> None:
+    def __init__(self, env: gymnasium.Env, kind: str = "moving", contrast: float = 1.0) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, kind=kind, contrast=contrast)
         super().__init__(env)
         space: Any = env.observation_space

@@ -12,51 +12,27 @@ from torch.nn import functional
 from vaml.data import Transitions
 from vaml.errors import VamlError, check_limit, check_positive
 from vaml.models.encoders import LatentEncoder, normalised
+from vaml.models.trunks import PATCH, Picture, Trunk, WhitenedTrunk, coarsest
 from vaml.networks import Network
 from vaml.registry import register
 from vaml.spaces import Codec, Window
-from vaml.spaces.pictures import is_picture, picture_axes
+from vaml.spaces.pictures import is_picture
 
-_PATCH = 4  # The side of the squares that a photograph is first cut into.
-_LEAST_PHOTOGRAPH = 24  # Below this side, a picture is a grid in which every cell counts.
 _MOST_CHANNELS = 1024
 _WATCHED, _WATCHED_ROWS = 0.1, 32  # A decoder that only watches joins so many updates and rows.
-
-
-class Picture:
-    """One picture among the parts of an observation, and where a window's rows hold it."""
-
-    def __init__(self, name: str, shape: tuple[int, ...], columns: slice, window: Window) -> None:
-        self.name, self.shape, self.columns = name, shape, columns
-        self.frames, self._axes = window.columns(columns), picture_axes(shape)
-        self.height, self.width = (shape[axis] for axis in self._axes[:2])
-        self.channels = math.prod(shape) // (self.height * self.width)
-
-    def unpack(self, flat: Tensor) -> Tensor:
-        """`[N, size]` as `[N, height, width, channels]`."""
-        arrays = flat.unflatten(1, self.shape).permute(0, *(1 + axis for axis in self._axes))
-        return arrays.reshape(-1, self.height, self.width, self.channels)
-
-    def pack(self, images: Tensor) -> Tensor:
-        """The inverse of `unpack`."""
-        arrays = images.reshape(-1, *(self.shape[axis] for axis in self._axes))
-        return arrays.permute(0, *(1 + np.argsort(self._axes)).tolist()).flatten(1)
-
-    def stacked(self, rows: Tensor) -> Tensor:
-        """All of its frames in windows `[N, W]`, one after another as channels."""
-        return torch.cat([self.unpack(rows[:, frame]) for frame in self.frames], -1)
 
 
 @register("encoder", "conv")
 class ConvEncoder(LatentEncoder):
     """A latent state from convolutions of each picture, joined with the observation's other parts.
 
-    A predictable background would take over a state that only predicts itself. Two things resist
-    that. Only a share `prediction` of the model's gradient reaches the encoder. And `sparsity`
-    weighs mean(h) / rms(h) of a photograph's first layer h, so a feature costs the area it covers.
+    A predictable background would take over a state that only predicts itself. Three things resist
+    that. Only a share `prediction` of the model's gradient reaches the encoder. `sparsity` weighs
+    mean(h) / rms(h) of a large picture's first layer h, so a feature costs the area it covers. And
+    with `whiten`, that layer reads whitened patches of a photograph, frame by frame.
 
-    Training moves each picture by up to `shift` pixels: by default a twentieth of its side, if
-    that is 48 or more.
+    Training moves each picture by up to `shift` pixels: by default a twentieth of its side. Unless
+    it is whitened, a picture below 48 × 48 stays where it is.
     """
 
     learns_from_value = False
@@ -68,11 +44,12 @@ class ConvEncoder(LatentEncoder):
         width: int = 128,
         channels: int = 32,
         shift: int | None = None,
-        prediction: float = 0.05,
+        prediction: float = 0.02,
         sparsity: float = 4.0,
         averaging: float = 0.05,
         actions: Codec | None = None,
         history: int = 1,
+        whiten: bool = True,
     ) -> None:
         super().__init__(observations, size, actions, history)
         check_positive(channels=channels)
@@ -93,10 +70,13 @@ class ConvEncoder(LatentEncoder):
                 "observe rendered pixels with env.pixels=64."
             )
         self.prediction, self.sparsity = prediction, sparsity
-        reader = _Reader(self.window, self.pictures, size, width, channels, shift)
+        trunks = [_trunk(picture, channels, shift, whiten) for picture in self.pictures]
+        reader = _Reader(self.window, trunks, size, width)
         self._others = _Others(observations, [picture.columns for picture in self.pictures])
         self.equip(reader, averaging, self._others.codec, width)
-        self.painters: Any = nn.ModuleList(_Painter(t, self.states, width) for t in reader.trunks)
+        self.painters: Any = nn.ModuleList(
+            _Painter(picture, self.states, width, channels) for picture in self.pictures
+        )
 
     @property
     def untrained(self) -> bool:
@@ -113,8 +93,7 @@ class ConvEncoder(LatentEncoder):
         rows[:, self._others.columns] = super().decode(flat)
         for picture, painter in zip(self.pictures, self.painters, strict=True):
             pixels = picture.pack(painter(flat))
-            is_flags = picture.columns.start >= self.observations.continuous
-            rows[:, picture.columns] = pixels.round().clamp(0, 1) if is_flags else pixels
+            rows[:, picture.columns] = pixels.round().clamp(0, 1) if picture.is_flags else pixels
         return rows.view(*states.shape[:-1], -1)
 
     def for_learning(self, steps: Transitions) -> tuple[Transitions, Tensor]:
@@ -157,27 +136,19 @@ class _Others:
 class _Reader(Network):
     """Windows `[..., W]` → `[..., size]`: a network over all trunks' features and the rest."""
 
-    pace = 0.2  # At the full learning rate, states jitter by as much as one step changes them.
-
-    def __init__(
-        self,
-        window: Window,
-        pictures: list[Picture],
-        size: int,
-        width: int,
-        channels: int,
-        shift: int | None,
-    ) -> None:
-        trunks: Any = nn.ModuleList(_Trunk(picture, channels, shift) for picture in pictures)
-        others = _Others(window.codec, [frame for p in pictures for frame in p.frames])
+    def __init__(self, window: Window, trunks: list[Any], size: int, width: int) -> None:
+        others = _Others(window.codec, [frame for t in trunks for frame in t.picture.frames])
         features = _codec(sum(math.prod(trunk.shape) for trunk in trunks))
         super().__init__([features, others.codec], size, width, 1, layer_norm=True)
-        self.trunks, self._others = trunks, others
+        self.trunks: Any = nn.ModuleList(trunks)
+        self._others = others
+        # At the full learning rate, states jitter by as much as one step changes them.
+        self.pace = 0.5 if any(isinstance(trunk, WhitenedTrunk) for trunk in trunks) else 0.2
 
     def calibrate(self, *inputs: Tensor, keep: bool = True) -> None:
         (rows,) = inputs
-        for trunk in self.trunks if not keep else []:
-            trunk.calibrate(rows)
+        for trunk in self.trunks:
+            trunk.calibrate(rows, keep)
         features = rows.new_zeros(len(rows), self.codecs[0].size)  # They are normalised already.
         super().calibrate(features, rows[:, self._others.columns], keep=keep)
 
@@ -192,71 +163,20 @@ class _Reader(Network):
         return outputs, sum(densities, rows.new_zeros(()))
 
 
-class _Trunk(nn.Module):
-    """Features of one picture's frames. Few, strided layers keep an update quick on a CPU."""
-
-    centre: Tensor
-    gain: Tensor
-
-    def __init__(self, picture: Picture, channels: int, shift: int | None) -> None:
-        super().__init__()
-        self.picture, sides = picture, np.array([picture.height, picture.width])
-        self.is_photograph = sides.min() >= _LEAST_PHOTOGRAPH
-        self.shift = int(sides.min() // 20 * (sides.min() >= 48)) if shift is None else shift
-        inputs = picture.channels * len(picture.frames)
-        if self.is_photograph:
-            padding = (-sides % _PATCH + 1) // 2
-            first = nn.Conv2d(inputs, channels, _PATCH, _PATCH, padding.tolist())
-            sides, largest = -(-sides // _PATCH), 5
-        else:
-            first = nn.Conv2d(inputs, channels := -(-channels // 2), 3)
-            sides, largest = sides - 2, 8
-        self.layers: Any = nn.ModuleList([first])
-        while sides.prod() > largest**2:
-            self.layers.append(nn.Conv2d(channels, channels, 3, 2, 1))
-            sides = -(-sides // 2)
-        self.shape = (*sides.tolist(), channels)
-        self.register_buffer("centre", torch.zeros(picture.height, picture.width, inputs))
-        self.register_buffer("gain", torch.ones(inputs))
-
-    def calibrate(self, rows: Tensor) -> None:
-        """Take off the mean picture, and scale each frame as a whole."""
-        images = self.picture.stacked(rows)
-        self.centre.copy_(images.mean(0))
-        variances = images.sub_(self.centre).square_().mean((0, 1, 2))
-        variances = variances.view(-1, self.picture.channels).mean(1)
-        gains = variances.where(variances > 0, 1.0).rsqrt()
-        self.gain.copy_(gains.repeat_interleave(self.picture.channels))
-
-    def forward(self, rows: Tensor, learning: bool) -> tuple[Tensor, Tensor | float]:
-        """Features `[N, F]` and, while learning from photographs, the first layer's density."""
-        images = self.picture.stacked(rows).sub_(self.centre)
-        images = _shifted(images, self.shift) if learning and self.shift else images
-        first, *later = self.layers
-        weight = first.weight * self.gain[:, None, None]  # Cheaper than scaling the images.
-        maps = images.permute(0, 3, 1, 2)  # Channels stay last in memory, which is faster.
-        maps = functional.conv2d(maps, weight, first.bias, first.stride, first.padding).relu()
-        density: Tensor | float = 0.0
-        if learning and self.is_photograph:
-            density = maps.mean() * (maps.square().mean() + 1e-12).rsqrt()
-        for layer in later:
-            maps = functional.silu(layer(maps))
-        return normalised(maps.permute(0, 2, 3, 1).flatten(1)), density
-
-
 class _Painter(nn.Module):
     """The mirror image of a trunk: states `[N, D]` → one frame `[N, height, width, channels]`."""
 
     centre: Tensor
     unit: Tensor
 
-    def __init__(self, trunk: _Trunk, states: Codec, width: int) -> None:
+    def __init__(self, picture: Picture, states: Codec, width: int, channels: int) -> None:
         super().__init__()
-        picture, self.shape, (first, *later) = trunk.picture, trunk.shape, trunk.layers
+        self.shape, halvings = coarsest(picture, channels)
         self.network, channels = Network([states], math.prod(self.shape), width, 1), self.shape[-1]
-        self.layers = nn.ModuleList(nn.ConvTranspose2d(channels, channels, 4, 2, 1) for _ in later)
-        last = nn.ConvTranspose2d(channels, picture.channels, first.kernel_size, first.stride)
-        self.layers.append(last)
+        doublings = [nn.ConvTranspose2d(channels, channels, 4, 2, 1) for _ in range(halvings)]
+        side, stride = (PATCH, PATCH) if picture.is_large else (3, 1)
+        last = nn.ConvTranspose2d(channels, picture.channels, side, stride)
+        self.layers = nn.ModuleList([*doublings, last])
         self.register_buffer("centre", torch.zeros(picture.height, picture.width, picture.channels))
         self.register_buffer("unit", torch.ones(()))
 
@@ -278,14 +198,12 @@ class _Painter(nn.Module):
         return total / (len(states) * self.unit.square())
 
 
-def _shifted(images: Tensor, most: int) -> Tensor:
-    """Each of `[N, height, width, C]` moved by up to `most` pixels, with its edges drawn out."""
-    count, height, width, _ = images.shape
-    offsets = torch.randint(-most, most + 1, (2, count, 1))
-    down = (torch.arange(height) + offsets[0]).clamp(0, height - 1)
-    across = (torch.arange(width) + offsets[1]).clamp(0, width - 1)
-    pixels = (torch.arange(count)[:, None] * height + down)[..., None] * width + across[:, None]
-    return images.flatten(0, 2).index_select(0, pixels.flatten().to(images.device)).view_as(images)
+def _trunk(picture: Picture, channels: int, shift: int | None, whiten: bool) -> nn.Module:
+    side, whitens = min(picture.height, picture.width), whiten and picture.is_photograph
+    usual = side // 20 if whitens or side >= 48 else 0
+    return (WhitenedTrunk if whitens else Trunk)(
+        picture, channels, usual if shift is None else shift
+    )
 
 
 def _codec(numbers: int, counts: np.ndarray | tuple[()] = ()) -> Codec:

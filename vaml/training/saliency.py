@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vaml.agent import Agent
 from vaml.models import ConvEncoder
-from vaml.models.convolutional import Picture
+from vaml.models.trunks import Picture
 
 SALIENCY = "saliency.png"
 _COLUMNS, _DIRECTIONS = 6, 16
