@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 STAMP := .venv/.installed
 
@@ -6,9 +6,10 @@ STAMP := .venv/.installed
 
 setup: $(STAMP)
 
-$(STAMP): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[test]"
+$(STAMP): pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install -e ".[test]"
+	$(BIN)/pip install --no-deps "dm-control>=1.0.54"
 	touch $@
 
 run: $(STAMP)
@@ -29,5 +30,5 @@ lint: $(STAMP)
 	$(BIN)/lint-imports
 
 docs: $(STAMP)
-	$(BIN)/pip install -c constraints.txt -e ".[docs]"
+	$(BIN)/pip install -e ".[docs]"
 	$(BIN)/mkdocs build --strict

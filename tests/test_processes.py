@@ -177,7 +177,7 @@ def test_it_installs_and_runs_outside_the_checkout(source):
         (target,) = Path().glob("*.whl")
     else:
         target = f"git+{ROOT.as_uri()}"
-    options = ["install", "-q", "--no-compile", "-c", ROOT / "constraints.txt"]
+    options = ["install", "-q", "--no-compile"]
     subprocess.run([*pip, *options, target], check=True, env=os.environ | {"PYTHONPATH": ""})
     assert "env_steps 40" in run(LONG, "steps=40 out=run", program=command)
     run("returns run=run episodes=10 out=returns", program=command)
