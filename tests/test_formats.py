@@ -90,7 +90,8 @@ def test_a_run_keeps_its_spaces_and_its_labels(vaml_command):
 def test_an_encoder_of_pictures_from_before_whitening_answers_as_before_and_resumes(vaml_command):
     with tarfile.open(FIXTURES / "pictures_format_4.tar.xz") as archive:
         archive.extractall(filter="data")
-    agent, answers = vaml.load_agent("run"), np.load("answers.npz")
+    with np.load("answers.npz") as arrays:
+        agent, answers = vaml.load_agent("run"), dict(arrays)
     frames = vaml.read_episodes("run/data.npz").observations[:6]
     assert np.array([agent.act(x) for x in frames]) == pytest.approx(answers["actions"], abs=1e-4)
     states = agent.world.encoder(agent.world.origins.visits[::100])

@@ -39,7 +39,7 @@ def choices(group):
 
 
 def loop_of(*overrides):
-    with hydra.initialize_config_dir(str(config_directory()), version_base="1.3"):
+    with hydra.initialize_config_dir(str(config_directory())):
         config = hydra.compose("train", " ".join(overrides).split())
     return build_loop(OmegaConf.to_container(config, resolve=True))
 

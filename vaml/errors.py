@@ -18,7 +18,8 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def install_hint(extra: str) -> str:
-    return f'In your clone of vaml, run: pip install ".[{extra}]"'
+    also = " && pip install --no-deps dm-control" if extra == "control" else ""
+    return f'In your clone of vaml, run: pip install ".[{extra}]"{also}'
 
 
 def check_positive(**options: float) -> None:

@@ -61,8 +61,9 @@ class Scale(nn.Module):
         self.current.lerp_(self.goal, _DRIFT)
 
     def forward(self, outputs: Tensor) -> Tensor:
-        below = (outputs / _KNEE).clamp(-12, 0).sinh()
-        return torch.addcmul(self.centre, outputs.relu().add(below, alpha=_KNEE), self.unit)
+        # Networks start at o = 0, where a clamp passes no gradient. So o itself stays outside it.
+        below = (outputs / _KNEE).clamp(-12, 0)
+        return torch.addcmul(self.centre, outputs.add(below.sinh() - below, alpha=_KNEE), self.unit)
 
     def slope(self, outputs: Tensor) -> Tensor:
         """dy/do, without gradient: the size of an error that counts as one at these outputs."""

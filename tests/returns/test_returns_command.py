@@ -21,7 +21,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
 
     def run(options, name="returns", module=returns):
-        with initialize_config_dir(str(config_directory()), version_base="1.3"):
+        with initialize_config_dir(str(config_directory())):
             module.run(OmegaConf.to_container(compose(name, options.split()), resolve=True))
 
     return run

@@ -53,7 +53,7 @@ def main() -> None:
         os.environ["VAML_OUT"] = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     failures: list[Exception] = []
 
-    @hydra.main(str(config_directory()), command, version_base="1.3")
+    @hydra.main(str(config_directory()), command)
     def job(config: Any) -> None:
         sys.argv = argv  # Lightning starts further ranks with these.
         _run(command, config, failures)

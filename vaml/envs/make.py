@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from contextlib import redirect_stdout
 from typing import Any
 
 import gymnasium
@@ -60,8 +61,9 @@ def make_env(
         os.environ.setdefault("MUJOCO_GL", "disable")  # Else it looks for a screen on import.
     try:
         options |= kwargs or {}
-        with warnings.catch_warnings():  # Importing dm_control turns on all deprecation warnings.
-            env = gymnasium.make(id, **options)
+        if is_control:
+            _import_control()
+        env = gymnasium.make(id, **options)
     except Exception as error:  # Each environment has its own way to reject an argument.
         named = [extra for extra in ("mujoco", "box2d") if extra in str(error).lower()]
         hint = "".join(f" {install_hint(extra)}" for extra in ["control"] * is_control or named[:1])
@@ -80,6 +82,12 @@ def make_env(
     if time_left:
         env = TimeLeft(env, time_limit_of(env) or DEFAULT_TIME_LIMIT)
     return Distractors(env, distractors, mix, noise) if distractors or mix else env
+
+
+def _import_control() -> None:
+    """Quietly: dm_control turns on all deprecation warnings, and shimmy misses its mazes."""
+    with warnings.catch_warnings(), redirect_stdout(None):
+        import shimmy  # noqa: F401
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:

@@ -26,12 +26,12 @@ class TimeLeft(gymnasium.Wrapper):
         match inner:
             case spaces.Box() if is_vector:
                 dtype = np.result_type(inner.dtype, np.float32).type
-                low, high = np.append(inner.low, 0), np.append(inner.high, limit)
-                self.observation_space = spaces.Box(dtype(low), dtype(high), dtype=dtype)
+                low, high = np.append(inner.low, dtype(0)), np.append(inner.high, dtype(limit))
+                self.observation_space = spaces.Box(low, high, dtype=dtype)
             case spaces.Discrete() | spaces.MultiDiscrete() if is_vector:
                 counts = [*Codec(inner).categories, limit + 1]
                 self.observation_space = spaces.MultiDiscrete(
-                    counts, start=np.append(inner.start, 0)
+                    counts, start=[*np.ravel(inner.start), 0]
                 )
             case spaces.Tuple():
                 self.observation_space = spaces.Tuple([*inner, self._clock])

@@ -1,6 +1,7 @@
 """Several instances of an environment, in one of Gymnasium's vector environments."""
 
 import signal
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -14,6 +15,8 @@ from vaml.errors import VamlError, check_limit, check_positive
 Order = Callable[[gymnasium.Env], Any]
 
 STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR2")]
+# A forked process knows the environments that its parent registered. Elsewhere forking is unsafe.
+_START = "fork" if sys.platform == "linux" else None
 
 
 def check_instances(envs: int, vectorize: str) -> None:
@@ -42,7 +45,7 @@ class Instances:
         elif vectorize == "sync":
             self._envs = SyncVectorEnv(makers)
         else:
-            self._envs = AsyncVectorEnv(makers, shared_memory=False)
+            self._envs = AsyncVectorEnv(makers, shared_memory=False, context=_START)
             self._envs.call("carry_out", dict.fromkeys(range(count), _leave_signals_to_parent))
 
     def carry_out(self, orders: Mapping[int, Order]) -> Iterator[tuple[int, Any]]:
