@@ -39,7 +39,7 @@ def test_batches_follow_the_task_and_leave_the_agent_alone():
     assert (rewards - 2 * actions).abs().mean() < 0.1
     assert (going_on == (states <= 101)).float().mean() > 0.95
     assert actions.abs().max() <= 1 and (actions - (100 - states).tanh()).std() > 0.2
-    assert critic.weight.grad is None and all(map(torch.equal, data, kept))
+    assert critic.weight.grad is None and all(map(torch.equal, data, kept, strict=True))
 
 
 def test_the_critic_decides_what_the_model_learns():

@@ -10,6 +10,8 @@ import pytest
 import torch
 
 import vaml
+from vaml.envs import make_env
+from vaml.migrations import migrate_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ANSWERS = json.loads((FIXTURES / "runs/answers.json").read_text())  # As format 1 gave them.
@@ -115,3 +117,12 @@ def test_later_formats_answer_as_before_and_resume(version, name, vaml_command):
     more, reached = ("loop.rounds", "rounds") if name == "offline" else ("steps", "env_steps")
     vaml_command(f"train out={name} resume=true {more}={(goal := 3 if name == 'offline' else 50)}")
     assert json.loads(Path(name, "metrics.json").read_text())[reached] == goal
+
+
+def test_a_run_from_before_full_contrast_keeps_its_faint_background():
+    config = {"encoder": {"name": "auto"}, "env": {"id": "Pendulum-v1", "pixels": 16}}
+    config["env"]["background"] = "noise"
+    migrate_run(config)
+    with make_env(**config["env"]) as env:
+        corners = np.array([env.reset(seed=seed)[0][0, :4] for seed in range(20)])
+    assert np.ptp(corners) == pytest.approx(128, abs=8)

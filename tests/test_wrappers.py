@@ -43,6 +43,7 @@ def test_wrappers_apply_in_order_with_their_arguments():
         ({"grey": True}, "Add env.pixels"),
         ({"background": "moving"}, "needs a picture"),
         ({"pixels": 16, "background": "video"}, "moving or noise"),
+        ({"pixels": 16, "contrast": 0.5}, "Add env.background"),
         ({"pixels": 16, "kwargs": {"render_mode": None}}, "rgb_array"),
     ],
 )

@@ -103,6 +103,8 @@ def migrate_run(config: dict[str, Any]) -> None:
         _options_from_format_1(config)
     if config["encoder"]["name"] == "conv" and "size" in config["encoder"]:
         config["encoder"].setdefault("whiten", False)
+    if config["env"].get("background"):
+        config["env"].setdefault("contrast", 0.5)
 
 
 def _options_from_format_1(config: dict[str, Any]) -> None:

@@ -220,7 +220,7 @@ def aim_smoothing(module: nn.Module, steps: int, batch_size: int) -> None:
 def indicators(rows: Tensor, codec: Codec) -> Tensor:
     """Rows `[N, size]` with each discrete part one-hot."""
     values, labels = rows.tensor_split([codec.continuous], -1)
-    parts = map(functional.one_hot, labels.long().unbind(-1), codec.categories)
+    parts = map(functional.one_hot, labels.long().unbind(-1), codec.categories, strict=True)
     return torch.cat([values, *parts], -1)
 
 

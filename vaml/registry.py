@@ -7,11 +7,9 @@ import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from vaml.errors import VamlError
-
-Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 _ENTRIES: dict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 _NAMES: dict[Callable[..., Any], tuple[str, str]] = {}
@@ -21,7 +19,7 @@ class Unregistered(VamlError):
     """A name that no imported code has registered."""
 
 
-def register(kind: str, name: str) -> Callable[[Entry], Entry]:
+def register[Entry: Callable[..., Any]](kind: str, name: str) -> Callable[[Entry], Entry]:
     """Name a class or function. Instances of a class keep their constructor's `arguments`."""
 
     def decorate(entry: Entry) -> Entry:

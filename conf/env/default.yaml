@@ -6,6 +6,7 @@ pixels: null  # Observe the rendered frame, with so many pixels on each side.
 grey: false
 wrappers: []  # In order, each a name or {name: NAME, argument: value}: Gymnasium's, or module:Class.
 background: null  # moving or noise, behind a picture.
+contrast: 1.0  # The share of all brightnesses that the background spans.
 distractors: 0
 mix: false
 noise: 0.0  # In the distractors' dynamics.

@@ -1,6 +1,5 @@
 """Choosing the command, composing its config, and reporting errors briefly."""
 
-import atexit
 import gc
 import os
 import secrets
@@ -42,10 +41,7 @@ def main() -> None:
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
 
-    # Torch and Lightning make a million lasting objects. Searching them for cycles, while
-    # importing and again at exit, would take over a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # Torch and Lightning make a million lasting objects on import.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us.
     if "LOCAL_RANK" not in os.environ or "VAML_OUT" not in os.environ:

@@ -74,7 +74,7 @@ def read_config(run: str | Path) -> Config:
     )
 
 
-def saved_codecs(run: Path) -> "tuple[Codec, Codec]":
+def saved_codecs(run: Path) -> tuple[Codec, Codec]:
     """Those of a saved world's observations and actions. Format 1 kept their labels apart."""
     from vaml.spaces import Codec, Labels
     from vaml.storage import saved_spaces
@@ -98,7 +98,7 @@ def reading_of(stored: Config, config: Config, given: set[str]) -> Config:
     return options
 
 
-def take_over(agent: "Agent", start: str) -> None:
+def take_over(agent: Agent, start: str) -> None:
     """Give a new agent all that a saved one has learned."""
     saved = vaml.load_agent(start, reward=agent.world.reward)
     for name in ("observations", "actions"):
@@ -115,7 +115,7 @@ def take_over(agent: "Agent", start: str) -> None:
         raise VamlError(f"{start} comes from an earlier vaml. Train on the log again.") from error
 
 
-def read_data(config: Config) -> "Episodes":
+def read_data(config: Config) -> Episodes:
     """The episodes of `data=`, read with the command's options. Prints what was found in them."""
     from vaml.data.summary import printable, summarise
 

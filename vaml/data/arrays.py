@@ -1,13 +1,13 @@
 """Arrays with one row per step, alone or nested in dicts and tuples, and their checks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from vaml.errors import VamlError
 
-Batch: TypeAlias = Any  # An array [N, ...], or a dict or tuple of batches.
+type Batch = Any  # An array [N, ...], or a dict or tuple of batches.
 
 MAX_STEPS = 100_000_000
 MAX_BYTES = 32 * 2**30

@@ -18,7 +18,7 @@ def same_rows(first: Batch, second: Batch) -> np.ndarray:
     return np.all(arrays.leaves(arrays.map_arrays(_same_rows, first, second)), axis=0)
 
 
-def goal_flags(log: "Episodes", adjacent: np.ndarray) -> np.ndarray:
+def goal_flags(log: Episodes, adjacent: np.ndarray) -> np.ndarray:
     """The terminal flags `[N]` that only mark a goal, at which the episode goes on.
 
     They come in runs, as one-step episodes do, but the observations show no reset between them.

@@ -81,7 +81,7 @@ def conform(batch: Batch, space: Space) -> Batch:
         case spaces.Dict(), dict() if set(batch) == set(space.keys()):
             return {key: conform(batch[key], part) for key, part in space.items()}
         case spaces.Tuple(), tuple() if len(batch) == len(space):
-            return tuple(map(conform, batch, space))
+            return tuple(map(conform, batch, space, strict=True))
         case _, np.ndarray() if space.shape is not None:
             flat = batch.ndim <= 2 and math.prod(batch.shape[1:]) == math.prod(space.shape)
             return batch.reshape(len(batch), *space.shape) if flat else batch
@@ -95,7 +95,9 @@ def with_text(batch: Batch, space: Space) -> Batch:
         case Labels():
             return np.array(space.values, object)[batch.astype(np.int64)]
         case Record():
-            return np.stack(list(map(with_text, batch.T, space.parts.values())), 1, dtype=object)
+            return np.stack(
+                list(map(with_text, batch.T, space.parts.values(), strict=True)), 1, dtype=object
+            )
         case spaces.Dict():
             return {key: with_text(batch[key], part) for key, part in space.items()}
     return batch

@@ -134,7 +134,7 @@ def _kind(path: Path) -> str:
     raise VamlError("This kind of file is not read. Save it as CSV, Parquet, XLSX, NPZ or HDF5.")
 
 
-def _table(kind: str, path: Path, columns: Columns, options: dict[str, Any]) -> "Table":
+def _table(kind: str, path: Path, columns: Columns, options: dict[str, Any]) -> Table:
     from vaml.data.formats import keyed, parquet, sheets, text
 
     match kind:

@@ -15,7 +15,7 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CONVERTED = re.compile(rf"[\W\d]|(true|false)\s*$|{_MONTH}\W*\d", re.IGNORECASE)
 
 
-def write_csv(frame: "pd.DataFrame", path: str | Path) -> None:
+def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
     """Write a table without its index. Text that would be converted gets a leading apostrophe."""
     protected = frame.map(_as_text).rename(columns=_as_text)
     text = protected.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

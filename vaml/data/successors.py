@@ -20,7 +20,7 @@ class Successors(NamedTuple):
     draws: Tensor  # [B]: the draws behind each distribution; infinite where it is known
 
     @staticmethod
-    def repeated(data: Transitions, codec: Codec, least: int = 2) -> "Successors":
+    def repeated(data: Transitions, codec: Codec, least: int = 2) -> Successors:
         """The observed successors of the pairs that `data` continues from `least` times or more."""
         if not codec.finite:
             raise VamlError(
@@ -43,7 +43,7 @@ class Successors(NamedTuple):
         distribution = Finite(counts[kept].log(), codec, codec.enumerate().to(pairs))
         return Successors(states, actions, distribution, draws[kept].to(pairs))
 
-    def take(self, rows: Tensor) -> "Successors":
+    def take(self, rows: Tensor) -> Successors:
         distribution = Finite(
             self.distribution.logits[rows], self.distribution.codec, self.distribution.states
         )

@@ -39,14 +39,14 @@ class Transitions(NamedTuple):
         """The episode that each row belongs to, counted from 0."""
         return self.starts.cumsum(0) - 1
 
-    def take(self, rows: Tensor | slice) -> "Transitions":
+    def take(self, rows: Tensor | slice) -> Transitions:
         return Transitions(*(column[rows] for column in self))
 
-    def sample(self, count: int) -> "Transitions":
+    def sample(self, count: int) -> Transitions:
         """Rows drawn uniformly, with replacement."""
         return self.take(torch.randint(self.rows, [count], device=self.rewards.device))
 
-    def to(self, device: torch.device | str) -> "Transitions":
+    def to(self, device: torch.device | str) -> Transitions:
         return Transitions(*(column.to(device) for column in self))
 
     def dataset(self) -> TensorDataset:
@@ -76,13 +76,13 @@ class Transitions(NamedTuple):
             1, round(share * self.rows)
         )
 
-    def split(self, share: float) -> tuple["Transitions", "Transitions"]:
+    def split(self, share: float) -> tuple[Transitions, Transitions]:
         """The training rows, and those that are `held_out`."""
         held = self.held_out(share)
         return self.take(~held), self.take(held)
 
     @staticmethod
-    def concatenate(parts: Iterable["Transitions"]) -> "Transitions":
+    def concatenate(parts: Iterable[Transitions]) -> Transitions:
         """Join runs of episodes. One that stops without an end flag becomes truncated."""
         closed = (p._replace(truncated=p.truncated | p.ends & ~p.terminated) for p in parts)
         return Transitions(*(torch.cat(columns) for columns in zip(*closed, strict=True)))

@@ -33,6 +33,7 @@ def make_env(
     grey: bool = False,
     wrappers: Any = (),
     background: str | None = None,
+    contrast: float = 1.0,
 ) -> gymnasium.Env:
     """`gymnasium.make`, then in turn `Repeat`, `Pixels`, `wrappers`, `Background`, `Distractors`.
 
@@ -48,6 +49,8 @@ def make_env(
         )
     if grey and pixels is None:
         raise VamlError("env.grey is for rendered frames. Add env.pixels=64, or leave it out.")
+    if contrast != 1 and background is None:
+        raise VamlError("env.contrast is the background's. Add env.background, or leave it out.")
     options: dict[str, Any] = {"max_episode_steps": time_limit, "disable_env_checker": True}
     is_control, has_screen = "dm_control/" in id, os.environ.get("DISPLAY")
     if pixels is not None:
@@ -78,7 +81,7 @@ def make_env(
     env = Repeat(env, repeat) if repeat > 1 else env
     env = wrap(env if pixels is None else Pixels(env, pixels, grey), wrappers)
     env = WithoutText(env) if text_keys(env.observation_space) else env
-    env = env if background is None else Background(env, background)
+    env = env if background is None else Background(env, background, contrast)
     if time_left:
         env = TimeLeft(env, time_limit_of(env) or DEFAULT_TIME_LIMIT)
     return Distractors(env, distractors, mix, noise) if distractors or mix else env

@@ -1,6 +1,6 @@
 """What a loss is given, checked: the batch, and the model's answer to it."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.distributions import Distribution, Independent
@@ -10,10 +10,8 @@ from vaml.data.checks import as_transitions
 from vaml.errors import VamlError
 from vaml.models import Dynamics, Model
 
-Batch = TypeVar("Batch", bound=Transitions | Successors)
 
-
-def checked(model: Dynamics, batch: Batch) -> Batch:
+def checked[Batch: Transitions | Successors](model: Dynamics, batch: Batch) -> Batch:
     """The batch in the shapes and types that the model takes."""
     if isinstance(batch, Successors) or torch.compiler.is_compiling():  # Checks stay out of graphs.
         return batch

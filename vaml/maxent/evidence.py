@@ -29,7 +29,7 @@ class Evidence(nn.Module):
         self.counts, self.unknown = np.append(counts.numpy(), 0), np.append(unknown.numpy(), 0)
 
     @classmethod
-    def of(cls, states: np.ndarray, unknown: np.ndarray, reported: Partition) -> "Evidence":
+    def of(cls, states: np.ndarray, unknown: np.ndarray, reported: Partition) -> Evidence:
         """From each logged step's state and unknown share."""
         if states.ndim == 1:
             numbers = np.arange(states.max() + 1)

@@ -33,7 +33,7 @@ class Tree(nn.Module):
             nodes[rows] = self.left[at] + (states[rows, self.columns[at]] > self.thresholds[at])
         return nodes
 
-    def pruned(self, leaves: int) -> "Tree":
+    def pruned(self, leaves: int) -> Tree:
         """The tree as it was when it had this many leaves."""
         nodes = 2 * leaves - 1
         left = self.left.where(self.left < nodes, -1)
@@ -61,14 +61,14 @@ class Partition(nn.Module):
         self.size = int(cells.max()) + 1
 
     @classmethod
-    def of_states(cls, states: np.ndarray, cells: np.ndarray) -> "Partition":
+    def of_states(cls, states: np.ndarray, cells: np.ndarray) -> Partition:
         """Puts these numbered states in these cells, and any other in cell -1."""
         table = np.full(states.max() + 2, -1)
         table[states] = cells
         return cls(torch.from_numpy(table))
 
     @classmethod
-    def of_leaves(cls, tree: Tree) -> "Partition":
+    def of_leaves(cls, tree: Tree) -> Partition:
         is_leaf = tree.left < 0
         return cls((is_leaf.cumsum(0) - 1).where(is_leaf, -1), tree)
 
@@ -80,7 +80,7 @@ class Partition(nn.Module):
     def apply_to(self, states: np.ndarray) -> np.ndarray:
         return self(torch.from_numpy(states)).numpy()
 
-    def reordered(self, order: np.ndarray) -> "Partition":
+    def reordered(self, order: np.ndarray) -> Partition:
         """The same cells, with `order[k]` as cell k."""
         numbers = torch.from_numpy(np.append(np.argsort(order), -1))
         return Partition(numbers[self.cells], self.tree)

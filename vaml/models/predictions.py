@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _ROWS = 512
 
 
-def predict(world: "World", observations: Any, actions: Any) -> Any:
+def predict(world: World, observations: Any, actions: Any) -> Any:
     """Next observations: the mean, or the mode of discrete parts."""
 
     def centre(states: Tensor, actions: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def predict(world: "World", observations: Any, actions: Any) -> Any:
     return world.observations.decode(_in_chunks(world, centre, observations, actions))
 
 
-def sample(world: "World", observations: Any, actions: Any, seed: int | None = None) -> Any:
+def sample(world: World, observations: Any, actions: Any, seed: int | None = None) -> Any:
     """One draw of the next observation for each row."""
     generator = torch.Generator(world.device)
     generator.manual_seed(generator.seed() if seed is None else seed)
@@ -45,7 +45,7 @@ def sample(world: "World", observations: Any, actions: Any, seed: int | None = N
 
 
 def uncertainty(
-    world: "World", observations: Any, actions: Any, value: Features | None = None
+    world: World, observations: Any, actions: Any, value: Features | None = None
 ) -> Any:
     """The standard deviation of each row's prediction, `[N]`, over noise and members.
 
@@ -64,7 +64,7 @@ def uncertainty(
 
 @torch.no_grad()
 def _in_chunks(
-    world: "World", compute: Callable[[Tensor, Tensor], Tensor], observations: Any, actions: Any
+    world: World, compute: Callable[[Tensor, Tensor], Tensor], observations: Any, actions: Any
 ) -> Tensor:
     if world.window.length > 1:
         observed, taken = _windows(world, observations, actions)
@@ -76,7 +76,7 @@ def _in_chunks(
     return torch.cat([compute(world.encoder(x), a) for x, a in zip(*chunks, strict=True)])
 
 
-def _windows(world: "World", observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
+def _windows(world: World, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
     """The window at the end of each sequence, and the action taken there."""
     batches, memory = map_arrays(np.asarray, (observations, actions)), Memory()
     try:

@@ -78,7 +78,7 @@ class World(nn.Module):
             raise VamlError("A known reward reads observations, so it needs encoder=none.")
         self.observations, self.window = self.encoder.observations, self.encoder.window
         self.states, self.actions = model.states, model.actions
-        self.columns = tuple(map(Columns, columns, (self.observations, self.actions)))
+        self.columns = tuple(map(Columns, columns, (self.observations, self.actions), strict=True))
         self.heads = Heads(self.states, self.actions, width, sparsity)
         self.allowed = ActionMasks(self.states, self.actions)
         self.reward_density = RewardDensity(self.states, self.actions)

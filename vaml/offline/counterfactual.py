@@ -67,7 +67,9 @@ def quantile_of(probs: Tensor, index: Tensor) -> Tensor:
 def _noise_behind(output: Distribution, states: Tensor) -> Tensor:
     """Noise from which `draw` gives the discrete parts of `states`, and the centre of the rest."""
     if isinstance(output, Product):
-        return torch.cat(list(map(_noise_behind, output.parts, output.split(states))), -1)
+        return torch.cat(
+            list(map(_noise_behind, output.parts, output.split(states), strict=True)), -1
+        )
     noise = states.new_zeros(*output.batch_shape, states.shape[-1])
     if isinstance(output, Finite):
         level = quantile_of(output.probs, output.codec.index(states))

@@ -107,7 +107,7 @@ class Ladder(nn.Module):
         states = steps.states[:_STARTS].where(
             is_logged[:, None] | self.reached.isnan(), self.reached
         )
-        lucks = list(map(Luck, *(part.chunk(length, 1) for part in luck)))
+        lucks = list(map(Luck, *(part.chunk(length, 1) for part in luck), strict=True))
         return states.expand(world.model.members, -1, -1, -1), lucks
 
     def _returns(

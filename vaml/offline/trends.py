@@ -64,7 +64,7 @@ class Trends:
         return self._design(states, actions) @ self._drawn[members]
 
     def _inputs(self, states: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat(list(map(indicators, (states, actions), self.codecs)), -1)
+        return torch.cat(list(map(indicators, (states, actions), self.codecs, strict=True)), -1)
 
     def _design(self, states: Tensor, actions: Tensor) -> Tensor:
         inputs = (self._inputs(states, actions) - self.centre) / self.scale

@@ -22,7 +22,7 @@ class FiniteMDP:
     transitions: Tensor
 
     @staticmethod
-    def from_env(env: Env) -> "FiniteMDP":
+    def from_env(env: Env) -> FiniteMDP:
         """Read the table `P` of one of Gymnasium's toy-text environments."""
         table: Any = getattr(env.unwrapped, "P", None)
         if table is None:

@@ -24,7 +24,7 @@ class ReturnLearner(LightningModule):
     rate decays to zero, since otherwise the batches' noise keeps it from settling there.
     """
 
-    def __init__(self, density: "ReturnDensity", learning_rate: float = 0.01) -> None:
+    def __init__(self, density: ReturnDensity, learning_rate: float = 0.01) -> None:
         super().__init__()
         check_positive(learning_rate=learning_rate)
         self.density, self.learning_rate = density, learning_rate
@@ -47,7 +47,7 @@ class ReturnLearner(LightningModule):
 
 
 def train_density(
-    density: "ReturnDensity",
+    density: ReturnDensity,
     states: Tensor,
     returns: Tensor,
     log_dir: str | Path,
@@ -55,7 +55,7 @@ def train_density(
     batch_size: int = 256,
     learning_rate: float = 0.01,
     **trainer_options: Any,
-) -> "ReturnDensity":
+) -> ReturnDensity:
     """Train `density` in place, with TensorBoard events in `log_dir`."""
     check_positive(steps=steps, batch_size=batch_size)
     density.check_samples(states.numpy(force=True), returns.numpy(force=True))

@@ -91,7 +91,7 @@ class Column:
             missing = np.isnan(values)
         else:
             codes, texts, numbers, missing = self.distinct
-            spelled = map(_FLAGS.get, map(str.lower, texts), numbers)
+            spelled = map(_FLAGS.get, map(str.lower, texts), numbers, strict=True)
             values, missing = np.array(list(spelled))[codes], missing[codes]
         self.refuse((values != 0) & (values != 1) & ~missing, "Write true or false, or 1 or 0.")
         return values

@@ -34,7 +34,7 @@ class Support(ABC):
     @abstractmethod
     def tilt(self, multipliers: np.ndarray) -> Tilt: ...
 
-    def in_pieces(self, pieces: int) -> "Support":
+    def in_pieces(self, pieces: int) -> Support:
         """The same set, with points that suit a function that bends between equal pieces."""
         return self
 
@@ -59,7 +59,7 @@ class Interval(Support):
         points, weights = roots_legendre(nodes)
         self.points, self.weights = self._centre + self._radius * points, self._radius * weights
 
-    def in_pieces(self, pieces: int) -> "Interval":
+    def in_pieces(self, pieces: int) -> Interval:
         """Gauss-Lobatto quadrature on each piece, which has points at the piece's two ends."""
         order = max(5, -(-len(self.points) // pieces))
         points = np.r_[-1, roots_jacobi(order - 1, 1, 1)[0]]

@@ -43,7 +43,7 @@ class AtomGrid(NamedTuple):
     spread: float
 
     @classmethod
-    def of(cls, steps: Steps, returns: np.ndarray) -> "AtomGrid":
+    def of(cls, steps: Steps, returns: np.ndarray) -> AtomGrid:
         atoms, bins = (512, 32) if steps.states.ndim == 1 else (192, 16)
         points = return_atoms(returns, atoms, *steps.return_range())
         edges = choose_atoms(returns, bins)

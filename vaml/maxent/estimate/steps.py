@@ -40,7 +40,7 @@ class Steps:
     def __len__(self) -> int:
         return len(self.rewards)
 
-    def select(self, rows: np.ndarray) -> "Steps":
+    def select(self, rows: np.ndarray) -> Steps:
         """The rows that a mask `[N]` chooses. An episode is cut where it leaves some out."""
         if rows.all():
             return self
@@ -67,7 +67,7 @@ class Steps:
             reached *= 2
         return found
 
-    def on_cells(self, partition: Partition, rng: np.random.Generator) -> "Steps":
+    def on_cells(self, partition: Partition, rng: np.random.Generator) -> Steps:
         """These steps with cells for states. A next cell that no step leaves becomes -1."""
         cells = partition.apply_to(self.states)
         arrivals = np.roll(cells, -1)

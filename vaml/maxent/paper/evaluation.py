@@ -22,7 +22,7 @@ class CellSums(NamedTuple):
     squares: np.ndarray
 
     @classmethod
-    def of(cls, cell_of_state: np.ndarray, states: np.ndarray, returns: np.ndarray) -> "CellSums":
+    def of(cls, cell_of_state: np.ndarray, states: np.ndarray, returns: np.ndarray) -> CellSums:
         sizes = np.bincount(cell_of_state).astype(np.float64)
         cells = cell_of_state[states]
         return cls(sizes, *(np.bincount(cells, returns**power, len(sizes)) for power in range(3)))
