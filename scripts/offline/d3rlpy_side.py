@@ -2,12 +2,14 @@
 
     python d3rlpy_side.py ALGORITHM STEPS SEED LOG.npz OUT
 
-A policy goes to OUT.pt. `fqe` evaluates the actions in OUT.npy. Figures go to OUT.json.
+Figures go to OUT.json. `fqe` evaluates the actions in OUT.npy. Any other algorithm then answers
+each line of its input, a batch of observations in JSON, with a line of actions.
 """
 
 import json
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -47,9 +49,10 @@ def main(name: str, steps: str, seed: str, path: str, out: str) -> None:
     if name == "fqe":
         first = chosen[np.roll(log["terminals"] | log["timeouts"], 1)]
         figures["estimate"] = float(learner.predict_value(starts, first).mean())
-    else:
-        learner.save_policy(f"{out}.pt")
     Path(f"{out}.json").write_text(json.dumps(figures))
+    for line in sys.stdin:
+        actions = learner.predict(np.array(json.loads(line), np.float32))
+        print(json.dumps(actions.tolist()), file=sys.__stdout__, flush=True)
 
 
 def by_lookup(config: Any, observations: np.ndarray, actions: np.ndarray) -> Any:
@@ -68,4 +71,5 @@ def by_lookup(config: Any, observations: np.ndarray, actions: np.ndarray) -> Any
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with Path(f"{sys.argv[-1]}.txt").open("w") as notes, redirect_stdout(notes):
+        main(*sys.argv[1:])

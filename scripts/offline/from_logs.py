@@ -110,25 +110,26 @@ class Case:
         )
         if method == "fqe":
             np.save(out, vaml.load_agent(self.folder / "run").act_many(list(log.observations)))
-        words = [
+        words = (
             HERE / "d3rlpy_side.py",
             method,
             self.config.peer_steps[method],
             self.seed,
             data,
             out,
-        ]
-        subprocess.run([self.config.d3rlpy, *map(str, words)], check=True, capture_output=True)
-        figures = json.loads(out.with_suffix(".json").read_bytes())
-        if method == "fqe":
-            return figures
-        policy = torch.jit.load(out.with_suffix(".pt"))
+        )
+        command, pipe = [self.config.d3rlpy, *map(str, words)], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer:
 
-        def act(_: list[int], seen: list) -> list:
-            chosen = policy(torch.tensor(self.vectors(seen))).numpy(force=True)
-            return chosen.tolist() if self.discrete else list(chosen)
+            def act(_: list[int], seen: list) -> list:
+                assert peer.stdin and peer.stdout
+                print(json.dumps(self.vectors(seen).tolist()), file=peer.stdin, flush=True)
+                chosen = json.loads(peer.stdout.readline())
+                return chosen if self.discrete else list(np.array(chosen, np.float32))
 
-        return figures | self.score(lambda: act)
+            scores = {} if method == "fqe" else self.score(lambda: act)
+            peer.communicate()
+        return json.loads(out.with_suffix(".json").read_bytes()) | scores
 
     def vectors(self, observations: Any) -> np.ndarray:
         """As d3rlpy takes them: a discrete one is one-hot."""

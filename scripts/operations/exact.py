@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import torch
@@ -58,10 +58,9 @@ def best_for_the_mean(task: Task, mdp: FiniteMDP) -> Policy:
 def mean_return(task: Task, mdp: FiniteMDP, policy: Policy) -> float:
     """That of a policy that ignores what it has earned."""
     states = states_of(task)
-    chosen = np.arange(len(states)), [policy(state, np.zeros(1))[0] for state in states]
-    values = np.linalg.solve(
-        np.eye(len(states)) - mdp.transitions.numpy()[chosen], mdp.rewards.numpy()[chosen]
-    )
+    chosen = list(range(len(states))), [int(policy(state, np.zeros(1))[0]) for state in states]
+    moves = mdp.transitions[chosen]
+    values = torch.linalg.solve(torch.eye(len(states)).to(moves) - moves, mdp.rewards[chosen])
     return float(values[states.index(task.start)])
 
 
@@ -87,20 +86,16 @@ def best_cvar(task: Task, level: float) -> float:
     """max_b b - min_π E[(b - G)⁺] / level, over all policies that know their history."""
     budgets = _STEP * np.arange(-_REACH, _REACH + 1)
 
+    def after_taking(state: State, action: int) -> np.ndarray:
+        total: np.ndarray = np.zeros(len(budgets))
+        for chance, after, reward, ended in task.table(state, action):
+            later: np.ndarray = budgets.clip(0) if ended else shortfall(after)
+            total += chance * np.interp(budgets - reward, budgets, later)
+        return total
+
     @cache
     def shortfall(state: State) -> np.ndarray:
-        return np.min(
-            [
-                sum(
-                    chance
-                    * np.interp(
-                        budgets - reward, budgets, budgets.clip(0) if ended else shortfall(after)
-                    )
-                    for chance, after, reward, ended in task.table(state, action)
-                )
-                for action in np.flatnonzero(task.allowed(state)).tolist()
-            ],
-            0,
-        )
+        actions = np.flatnonzero(task.allowed(state)).tolist()
+        return reduce(np.minimum, [after_taking(state, action) for action in actions])
 
     return float((budgets - shortfall(task.start) / level).max())

@@ -157,10 +157,10 @@ class ModelVectorEnv(VectorEnv):
     @torch.no_grad()
     def _restart(self, mask: np.ndarray, given: Tensor | None = None) -> None:
         pool = self.world.origins.visits if self.branches else self.world.origins.starts
-        rows = np.flatnonzero(mask)
+        rows = torch.from_numpy(np.flatnonzero(mask))
         drawn = pool[self.np_random.integers(len(pool), size=len(rows))]
         self._states[rows] = self.world.encoder(drawn if given is None else given[rows])
-        self._ages[rows], self._ended[rows] = 0, False
+        self._ages[mask], self._ended[mask] = 0, False
 
     def _penalties(self, actions: Tensor) -> Tensor:
         assert self.value is not None

@@ -67,8 +67,8 @@ class Trunk(nn.Module):
         inputs = picture.channels * len(picture.frames)
         self.shape, halvings = coarsest(picture, channels)
         if picture.is_large:
-            padding = (-np.array([picture.height, picture.width]) % PATCH + 1) // 2
-            first = nn.Conv2d(inputs, channels, PATCH, PATCH, padding.tolist())
+            padding = (-picture.height % PATCH + 1) // 2, (-picture.width % PATCH + 1) // 2
+            first = nn.Conv2d(inputs, channels, PATCH, PATCH, padding)
         else:
             first = nn.Conv2d(inputs, channels := self.shape[-1], 3)
         later = [nn.Conv2d(channels, channels, 3, 2, 1) for _ in range(halvings)]

@@ -198,7 +198,7 @@ def _line_numbers(frame: pd.DataFrame, first: int, sep: str) -> np.ndarray:
             swallows[row] |= cell.count(sep) >= cell.count("\n") * (frame.shape[1] - 1)
     lines = first + np.arange(len(frame)) + breaks.cumsum() - breaks
     if swallows.any():
-        raise _stray_quote(lines[swallows.argmax()])
+        raise _stray_quote(int(lines[swallows.argmax()]))
     return lines
 
 

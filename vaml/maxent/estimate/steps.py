@@ -62,7 +62,9 @@ class Steps:
         """
         found = Stretches(self.rewards.copy(), self.discounts.copy(), np.arange(len(self)))
         rows, reached = np.arange(len(self)), 1
-        while reached < length and len(rows := rows[~self.breaks[found.last[rows]]]):
+        while reached < length and len(rows):
+            at_break: np.ndarray = self.breaks[found.last[rows]]
+            rows = rows[~at_break]
             found.join(rows, found.last[rows] + 1)
             reached *= 2
         return found
