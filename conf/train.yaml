@@ -39,7 +39,7 @@ heads:
 loop:
   round_steps: 200
   updates: 500  # The fewest in a round.
-  ratio: 1.0  # Updates for each real step.
+  ratio: null  # Updates for each real step: 0.5 for continuous actions, and otherwise 1.
   rounds: null  # Offline only: 4 to 24 by the size of the log, or 20 with an online planner.
   batch_size: null  # 128, or 64 for pictures.
   learning_rate: 0.002  # The world's.

@@ -112,6 +112,20 @@ def test_updates_follow_the_ratio_and_come_between_steps():
     assert (steps.tolist(), updates.tolist()) == ([200, 250, 300, 350, 400], [50, 10, 10, 10, 20])
 
 
+def test_a_random_start_gets_only_the_least_updates():
+    loop = loop_on("Pendulum-v1", steps=600, updates=10, ratio=0.25)
+    loop.agent.planner.random_steps, seen = 410, []
+    loop.update.optimizers[0].register_step_post_hook(lambda *_: seen.append(loop.env_steps))
+    fit(loop)
+    assert np.histogram(seen, [0, 201, 401, 601])[0].tolist() == [50, 10, 50]
+
+
+def test_trials_are_rarer_where_no_episode_can_end_early():
+    best = BestAgent()
+    best.trial_steps = 1000
+    assert [best.is_due(9000, can_fail) for can_fail in (True, False)] == [True, False]
+
+
 def test_the_planners_loss_never_trains_the_model():
     loop = loop_on(steps=10, updates=5)
     fit(loop)

@@ -36,6 +36,9 @@ class Planner(nn.Module):
     sums_whole_episodes = False
     """Whether it can plan with γ = 1."""
 
+    ratio = 1.0
+    """The updates for each real step that suit it, once data is no longer scarce."""
+
     value: Any
     """V, frozen, states `[..., D]` → `[..., 1]`; None if the planner has no value."""
 
@@ -95,6 +98,11 @@ class Planner(nn.Module):
     def guided(self) -> bool:
         """Whether the planner knows enough to guide the collection of data."""
         return bool(self.trained)
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether it acts at random for now, so that further updates could only overfit."""
+        return False
 
     def describe(self) -> str:
         """What the user should know about the policy that training ended with, if anything."""

@@ -107,6 +107,7 @@ class FittedValueIteration(Planner):
         self.register_buffer("least_unit", torch.tensor(1.0))
         self.register_buffer("curiosity", torch.tensor(0.0))
         self.register_buffer("wandering", torch.tensor(True))
+        self.ratio = 1.0 if actions.finite else 0.5
         self._seeks_novelty: bool | None = None
         self._latest: tuple[Tensor, Tensor] | None = None  # For the scale and the temperature.
 
@@ -172,6 +173,10 @@ class FittedValueIteration(Planner):
     @property
     def guided(self) -> bool:
         return not (self.wandering or self.curiosity)
+
+    @property
+    def warming_up(self) -> bool:
+        return bool(self.wandering)
 
     def reset(self) -> None:
         super().reset()

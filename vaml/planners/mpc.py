@@ -76,11 +76,16 @@ class PredictiveControl(Planner):
         self.base, self.horizon, self.population = base, horizon, population
         self.iterations, self.particles, self.from_policy = iterations, particles, from_policy
         self.value, self.features, self.compilable = base.value, base.features, base.compilable
+        self.ratio = base.ratio
         self._memory: tuple[Tensor, torch.Generator] | None = None
 
     @property
     def guided(self) -> bool:
         return self.base.guided
+
+    @property
+    def warming_up(self) -> bool:
+        return self.base.warming_up
 
     def optimizer(self) -> torch.optim.Optimizer | None:
         return self.base.optimizer()

@@ -33,7 +33,9 @@ from vaml.training.update import Update
 _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
-_WORTH_COMPILING = 10_000  # Updates at the plain ratio; the early rounds add as many again.
+_WORTH_COMPILING = 10_000  # Updates.
+_LONGEST_WARM_UP = 5000  # Steps. A longer one can end only with a round.
+_EARLY_ROUND = 500  # Its usual steps.
 _NOT_MARKOV = (
     "On held-out steps, the past predicts much better than the present observation alone, so part "
     "of the state is hidden. Let the agent remember, with env.history=3 or so."
@@ -43,10 +45,11 @@ _NOT_MARKOV = (
 class Loop(lightning.LightningModule):
     """Trains an agent on `steps` real steps from `make_env`, on offline `data`, or on both.
 
-    After every 50 real steps it makes `ratio` updates of world and planner for each of them. A
-    round lasts until an episode ends after `round_steps` steps, or after a tenth of the steps so
-    far if that is more. It makes at least `updates` updates, which raises the ratio while there is
-    little data, and its last ones slow down so that it ends with a settled agent.
+    After every 50 real steps it makes `ratio` updates of world and planner for each of them, by
+    default the planner's own ratio. A round lasts until an episode ends after `round_steps` steps,
+    or after a tenth of the steps so far if that is more. It makes at least `updates` updates, which
+    raises the ratio while there is little data, and its last ones slow down so that it ends with a
+    settled agent.
 
     Without `steps` there are `rounds` rounds, and a tenth of the steps is held out. Give pictures
     as `Episodes`: they stay bytes, and only as many are held out as a `Window` allows.
@@ -67,13 +70,14 @@ class Loop(lightning.LightningModule):
         rounds: int = 20,
         round_steps: int = 200,
         updates: int = 500,
-        ratio: float = 1.0,
+        ratio: float | None = None,
         batch_size: int | None = None,
         learning_rate: float = 2e-3,
         compile: bool | None = None,
         action_masks: Tensor | None = None,
     ) -> None:
         super().__init__()
+        ratio = agent.planner.ratio if ratio is None else ratio
         check_positive(rounds=rounds, round_steps=round_steps, updates=updates, ratio=ratio)
         if batch_size is None:
             batch_size = 64 if isinstance(agent.world.encoder, ConvEncoder) else 128
@@ -96,14 +100,15 @@ class Loop(lightning.LightningModule):
         self.offline, self.held_out = self.experience.load(data, action_masks, bool(steps))
         self.collector, self.best = Collector(make_env), BestAgent()
         self.update = Update(agent, self.objective, learning_rate)
-        is_long = (ratio * steps or rounds * updates / 2) >= _WORTH_COMPILING
+        planned = max(ratio, updates / _EARLY_ROUND) * steps or rounds * updates / 2
+        is_long = planned >= _WORTH_COMPILING
         if is_long if compile is None else compile:
             self.update.compile()
         agent.planner.collecting = bool(steps)
         for planner in (part for part in agent.modules() if isinstance(part, Planner)):
             planner.replay = self.replay
         self.round, self.automatic_optimization = 0, False
-        self._may_advise = world.window.length == 1
+        self._may_advise, self._suspects = world.window.length == 1, False
         self.curve: list[tuple[int, float]] = []
         self.losses: dict[str, Tensor] = {}
 
@@ -144,7 +149,8 @@ class Loop(lightning.LightningModule):
 
     @property
     def _is_time_for_trial(self) -> bool:
-        return self.best.is_due(self.env_steps) and self.collector.plays_afresh
+        can_fail = bool(self.agent.world.heads.terminates)
+        return self.best.is_due(self.env_steps, can_fail) and self.collector.plays_afresh
 
     def _try_out(self) -> None:
         first, returns = self.env_steps, list[float]()
@@ -171,6 +177,9 @@ class Loop(lightning.LightningModule):
         return total
 
     def _catch_up(self) -> None:
+        """Make the updates that are due. With none, a planner still sees if its warm-up is over."""
+        if not self._ratio and self.env_steps > _LONGEST_WARM_UP:
+            return
         due = (1 - _SETTLING) * self._ratio * (self.env_steps - self._first_step)
         self._learn([1.0] * (int(due) - self._made))
 
@@ -185,6 +194,8 @@ class Loop(lightning.LightningModule):
 
     @property
     def _ratio(self) -> float:
+        if self.round and self.agent.planner.warming_up:
+            return 0.0
         return max(self.ratio, self.updates / self._length)
 
     def _learn(self, paces: list[float], prepare: bool = False) -> None:
@@ -227,9 +238,12 @@ class Loop(lightning.LightningModule):
             world.horizon.fill_(horizon)
 
     def _check_history(self, held_out: Transitions) -> None:
-        if self._may_advise and needs_history(self.agent.world, held_out):
-            self._may_advise = False
-            warnings.warn(_NOT_MARKOV, stacklevel=1)
+        """Online, new states can make one round fail the test, so it takes two in a row."""
+        if self._may_advise:
+            suspected, self._suspects = self._suspects, needs_history(self.agent.world, held_out)
+            if self._suspects and (suspected or not self.steps):
+                self._may_advise = False
+                warnings.warn(_NOT_MARKOV, stacklevel=1)
 
     def _reseed(self, *keys: int) -> np.random.Generator:
         """Seed torch, and give a NumPy generator, from nothing that a resumed run would lack."""

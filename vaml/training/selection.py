@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 _FIRST_STEP = 5000  # Until then every step is needed for exploring.
-_SHARE = 0.3  # Of the later steps.
+_SHARE, _SHARE_IF_SAFE = 0.3, 0.1  # Of the later steps.
 _EPISODES, _STEPS = 2, 500  # The least that a trial holds.
 
 
@@ -31,8 +31,9 @@ class BestAgent:
     def stand_in(self) -> dict[str, Tensor] | None:
         return self.best_weights if self.has_collapsed else None
 
-    def is_due(self, steps: int) -> bool:
-        return self.trial_steps < _SHARE * (steps - _FIRST_STEP)
+    def is_due(self, steps: int, can_fail: bool) -> bool:
+        """Trials cost learning, and collapses are rarer where no episode can end early."""
+        return self.trial_steps < (_SHARE if can_fail else _SHARE_IF_SAFE) * (steps - _FIRST_STEP)
 
     def suffices(self, episodes: int, steps: int) -> bool:
         return episodes >= _EPISODES and steps >= _STEPS
