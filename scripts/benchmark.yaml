@@ -2,7 +2,7 @@ parts: [time_to_score, pets, operations, own_code, scaling]
 out: runs/benchmark
 
 # time_to_score
-seeds: [21, 22, 23]
+seeds: [22, 23, 24]
 only: ""  # A regular expression for the tasks to run.
 vaml: []  # Options for `vaml train`.
 peers: [SBX, SAC, CrossQ]

@@ -1,4 +1,4 @@
-seeds: [21, 22, 23]
+seeds: [22, 23, 24]
 only: ""  # A regular expression for the tasks to run.
 train: true  # False only reports what is finished.
 episodes: 20

@@ -104,6 +104,11 @@ class Planner(nn.Module):
         """Whether it acts at random for now, so that further updates could only overfit."""
         return False
 
+    @property
+    def holds_actions(self) -> bool:
+        """Whether a random action lasts for several steps, which reaches further than noise."""
+        return True
+
     def describe(self) -> str:
         """What the user should know about the policy that training ended with, if anything."""
         return ""
@@ -117,12 +122,13 @@ class Planner(nn.Module):
     ) -> Tensor:
         """An action `[1, A]` for collecting data.
 
-        With probability ε, and always until `guided`, it holds a random action for a Zipf(2)
-        number of steps. That reaches further than independent noise does.
+        With probability ε, and always until `guided`, it takes a random action. If it
+        `holds_actions`, that lasts for a Zipf(2) number of steps.
         """
         if not self._hold_for and (not self.guided or rng.random() < self.epsilon):
             unit = torch.from_numpy(rng.uniform(-1, 1, (1, self.actions.size)))
-            self._held, self._hold_for = self.from_unit(unit.to(state)), min(rng.zipf(2), 50)
+            self._held = self.from_unit(unit.to(state))
+            self._hold_for = min(rng.zipf(2), 50) if self.holds_actions else 1
         if not self._hold_for:
             return self.act_noisily(world, state, allowed)
         self._hold_for -= 1

@@ -22,6 +22,7 @@ from vaml.spaces import Codec
 
 _TEMPERATURE_RATE = 0.003
 _LEANING = 0.1
+_FEW_JOINTS = 2
 _PATIENCE = 10_000  # Steps. π's randomness falls as 1 / √(1 + steps / this).
 
 
@@ -87,7 +88,7 @@ class FittedValueIteration(Planner):
         if tremble is not None and not actions.finite:
             raise VamlError("tremble is for discrete actions. For a Box, set randomness instead.")
         if randomness is None:
-            randomness = 0.2 if actions.finite else 0.35
+            randomness = 0.2 if actions.finite else 0.4
         if not (0 < randomness < 1 and 0 <= trace_decay <= 1):
             raise VamlError(
                 f"randomness must be in (0, 1) and trace_decay in [0, 1], not {randomness} and "
@@ -177,6 +178,12 @@ class FittedValueIteration(Planner):
     @property
     def warming_up(self) -> bool:
         return bool(self.wandering)
+
+    @property
+    def holds_actions(self) -> bool:
+        """Held torques throw a body of many joints over, and it would learn to move like that."""
+        is_starting = self.collecting and len(self.replay) < self.random_steps
+        return not (is_starting and self.actions.continuous > _FEW_JOINTS)
 
     def reset(self) -> None:
         super().reset()
@@ -272,19 +279,14 @@ class FittedValueIteration(Planner):
     def _returns(
         self, world: World, states: Tensor, actions: Tensor, temperature: Tensor, noise: Tensor
     ) -> Tensor:
-        """G = r + γc ((1 - λ) V(x') + λ G'), `[members, B]`, one step for each row of `noise`.
-
-        The gradient is that of the first step and V. Through further steps, contacts and other
-        sharp events would make it erratic.
-        """
+        """G = r + γc ((1 - λ) V(x') + λ G'), `[members, B]`, one step for each row of `noise`."""
         next_states, rewards, continuation, score = self.imagine(world, states, actions, noise[0])
         following = self._value(next_states)
         if len(noise) > 1:
-            with torch.no_grad():
-                then, log_probs = self._sample(self._outputs(world, next_states))
-                later = self._returns(world, next_states, then, temperature, noise[1:])
-                surplus = later - temperature * (log_probs + self.entropy) - following
-            following = following + self.trace_decay * surplus
+            then, log_probs = self._sample(self._outputs(world, next_states))
+            later = self._returns(world, next_states, then, temperature, noise[1:])
+            later = later - temperature * (log_probs + self.entropy)
+            following = following.lerp(later, self.trace_decay)
         if score is not None and score.requires_grad:  # A score-function gradient.
             advantage = (following - self._value(states)).detach()
             following = following + (score - score.detach()) * advantage

@@ -87,11 +87,14 @@ class PredictiveControl(Planner):
     def warming_up(self) -> bool:
         return self.base.warming_up
 
+    @property
+    def holds_actions(self) -> bool:
+        return self.base.holds_actions
+
     def optimizer(self) -> torch.optim.Optimizer | None:
         return self.base.optimizer()
 
     def prepare(self, world: World, data: Transitions) -> None:
-        self.base.collecting = self.collecting
         self.base.prepare(world, data)
 
     def update(self, world: World, batch: Transitions) -> Tensor | None:

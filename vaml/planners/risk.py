@@ -44,7 +44,6 @@ class RiskAverse(Planner):
         return self.limits[0] + places * self.limits.diff()
 
     def prepare(self, world: World, data: Transitions) -> None:
-        self.base.collecting = self.collecting
         steps = zip(data.rewards.flip(0).tolist(), data.ends.flip(0).tolist(), strict=True)
         to_go = list(
             accumulate(steps, lambda g, step: step[0] + self.gamma * g * (not step[1]), initial=0.0)

@@ -104,9 +104,8 @@ class Loop(lightning.LightningModule):
         is_long = planned >= _WORTH_COMPILING
         if is_long if compile is None else compile:
             self.update.compile()
-        agent.planner.collecting = bool(steps)
         for planner in (part for part in agent.modules() if isinstance(part, Planner)):
-            planner.replay = self.replay
+            planner.replay, planner.collecting = self.replay, bool(steps)
         self.round, self.automatic_optimization = 0, False
         self._may_advise, self._suspects = world.window.length == 1, False
         self.curve: list[tuple[int, float]] = []
