@@ -120,6 +120,17 @@ def test_a_random_start_gets_only_the_least_updates():
     assert np.histogram(seen, [0, 201, 401, 601])[0].tolist() == [50, 10, 50]
 
 
+@pytest.mark.parametrize(
+    ("env", "random_steps", "held"),
+    [("Pendulum-v1", 100, True), ("Reach-v0", 100, False), ("Reach-v0", 0, True)],
+)
+def test_many_joints_start_with_independent_actions(env, random_steps, held):
+    loop = loop_on(env, steps=60, updates=1)
+    loop.agent.planner.random_steps = random_steps
+    actions = fit(loop).replay.summary().actions
+    assert (actions[1:] == actions[:-1]).all(-1).any() == held
+
+
 def test_trials_are_rarer_where_no_episode_can_end_early():
     best = BestAgent()
     best.trial_steps = 1000
