@@ -101,7 +101,7 @@ class Planner(nn.Module):
 
     @property
     def warming_up(self) -> bool:
-        """Whether it acts at random for now, so that further updates could only overfit."""
+        """Whether it has too few steps yet, so that further updates could only overfit."""
         return False
 
     @property

@@ -177,13 +177,12 @@ class FittedValueIteration(Planner):
 
     @property
     def warming_up(self) -> bool:
-        return bool(self.wandering)
+        return self.collecting and len(self.replay) < self.random_steps
 
     @property
     def holds_actions(self) -> bool:
         """Held torques throw a body of many joints over, and it would learn to move like that."""
-        is_starting = self.collecting and len(self.replay) < self.random_steps
-        return not (is_starting and self.actions.continuous > _FEW_JOINTS)
+        return not (self.warming_up and self.actions.continuous > _FEW_JOINTS)
 
     def reset(self) -> None:
         super().reset()

@@ -34,7 +34,6 @@ _BLOCK = 50  # Real steps between stretches of updates.
 _SETTLING = 0.2  # The share of a round's updates that end it, at falling learning rates.
 _RECENT = 0.3  # The share of a batch that comes from the newest quarter of the steps.
 _WORTH_COMPILING = 10_000  # Updates.
-_LONGEST_WARM_UP = 5000  # Steps. A longer one can end only with a round.
 _EARLY_ROUND = 500  # Its usual steps.
 _NOT_MARKOV = (
     "On held-out steps, the past predicts much better than the present observation alone, so part "
@@ -176,11 +175,9 @@ class Loop(lightning.LightningModule):
         return total
 
     def _catch_up(self) -> None:
-        """Make the updates that are due. With none, a planner still sees if its warm-up is over."""
-        if not self._ratio and self.env_steps > _LONGEST_WARM_UP:
-            return
-        due = (1 - _SETTLING) * self._ratio * (self.env_steps - self._first_step)
-        self._learn([1.0] * (int(due) - self._made))
+        if self._ratio:
+            due = (1 - _SETTLING) * self._ratio * (self.env_steps - self._first_step)
+            self._learn([1.0] * (int(due) - self._made))
 
     def as_saved(self) -> AbstractContextManager[None]:
         """Within this, the agent has the weights that did well in training."""
