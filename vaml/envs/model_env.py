@@ -158,7 +158,7 @@ class ModelVectorEnv(VectorEnv):
     def _restart(self, mask: np.ndarray, given: Tensor | None = None) -> None:
         pool = self.world.origins.visits if self.branches else self.world.origins.starts
         rows = torch.from_numpy(np.flatnonzero(mask))
-        drawn = pool[self.np_random.integers(len(pool), size=len(rows))]
+        drawn = pool[torch.from_numpy(self.np_random.integers(len(pool), size=len(rows)))]
         self._states[rows] = self.world.encoder(drawn if given is None else given[rows])
         self._ages[mask], self._ended[mask] = 0, False
 
