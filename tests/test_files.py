@@ -183,6 +183,6 @@ def test_a_run_resumes_with_options_that_were_added_since(vaml_command):
     del config["sheet"], config["env"]["repeat"], config["loop"]["ratio"]
     del config["planner"]["rollout"], config["trainer"]["num_nodes"]
     Path("run/config.yaml").write_text(yaml.safe_dump(config))
-    with pytest.raises(SystemExit, match=r"began with loop.ratio=1.0"):
+    with pytest.raises(SystemExit, match=r"began with loop.ratio=None"):
         vaml_command("train out=run resume=true loop.ratio=2")
     assert "env_steps 20" in vaml_command("train out=run resume=true steps=20")
