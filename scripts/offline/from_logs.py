@@ -129,6 +129,8 @@ class Case:
 
             scores = {} if method == "fqe" else self.score(lambda: act)
             peer.communicate()
+        if peer.returncode:
+            raise subprocess.CalledProcessError(peer.returncode, command)
         return json.loads(out.with_suffix(".json").read_bytes()) | scores
 
     def vectors(self, observations: Any) -> np.ndarray:
